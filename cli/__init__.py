@@ -1,0 +1,1 @@
+"""The `straywatch` command. Each command imports what it needs when it runs, so `--help` stays quick."""

@@ -1,0 +1,1 @@
+"""Signals, models and calibration. No I/O and no clock."""

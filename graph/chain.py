@@ -1,0 +1,123 @@
+"""Verifies a session's hash chains as their records arrive, in any order and any number of times."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from straywatch.graph import hashing
+from straywatch.streams.fields import Json
+from straywatch.streams.records import Chained, Seal
+
+Verdict: TypeAlias = Literal["forged", "edited", "missing", "cut", "untrusted", "unchained", "valid"]
+
+MAX_LINKS = 8192
+MAX_CHAINS = 256
+_KEPT_CHARS = 32  # 128 bits of each hash: enough against a second preimage, at half the checkpoint.
+
+
+@dataclass
+class Chain:
+    """What one producer wrote to one session."""
+
+    seen: dict[int, str] = field(default_factory=dict)
+    claimed: dict[int, str] = field(default_factory=dict)
+    """The hashes that successors and seals gave for records which have not come."""
+    floor: int = 0
+    """Links below this were evicted; a record from there counts as a repeat."""
+    top: int = -1
+    received: int = 0
+    dropped: int = 0
+    signer: str | None = None
+    sealed: int = -1
+    public_key: str | None = None
+
+    def claim(self, seq: int, hashed: str) -> bool:
+        """Note what the hash of record `seq` should be. False if something else is known."""
+        if seq < self.floor:
+            return True
+        return (self.seen.get(seq) or self.claimed.setdefault(seq, hashed)) == hashed
+
+    def evict(self) -> None:
+        self.floor = sorted([*self.seen, *self.claimed])[-MAX_LINKS // 2]
+        self.seen = {seq: hashed for seq, hashed in self.seen.items() if seq >= self.floor}
+        self.claimed = {seq: hashed for seq, hashed in self.claimed.items() if seq >= self.floor}
+
+
+@dataclass
+class Chains:
+    """All the chains of one session. `fault` is the first proof of tampering; gaps show only in the verdict."""
+
+    by_producer: dict[str, Chain] = field(default_factory=dict)
+    unchained: int = 0
+    fault: Literal["edited", "forged"] | None = None
+
+    def add(self, record: Chained, raw: Json) -> bool:
+        """Check a record that has a producer. False if it is a repeat."""
+        chain = self.by_producer.get(record.producer or "") or self._open(record.producer or "")
+        seq, hashed = record.chain_seq, (record.hash or "?")[:_KEPT_CHARS]
+        if not hashing.is_intact(raw):
+            self.fault = self.fault or "edited"
+        if seq <= chain.top:
+            if seq < chain.floor or seq in chain.seen:
+                if not chain.claim(seq, hashed):
+                    self.fault = self.fault or "edited"
+                return False
+        else:
+            chain.top = seq
+        if chain.claimed and chain.claimed.pop(seq, hashed) != hashed:
+            self.fault = self.fault or "edited"
+        if not seq:
+            chain.signer = record.signer
+            self._check_signer(chain)
+        elif not chain.claim(seq - 1, (record.previous_hash or "?")[:_KEPT_CHARS]):
+            self.fault = self.fault or "edited"
+        chain.seen[seq] = hashed
+        chain.received += 1
+        if record.dropped > chain.dropped:
+            chain.dropped = record.dropped
+        if len(chain.seen) > MAX_LINKS:
+            chain.evict()
+        return True
+
+    def seal(self, session_id: str, seal: Seal) -> None:
+        leaf = hashing.leaf(session_id, seal.producer, seal.chain_seq, seal.head, seal.dropped)
+        chain = self.by_producer.get(seal.producer) or self._open(seal.producer)
+        same_key = chain.public_key in (None, seal.public_key)
+        if not (same_key and hashing.is_signed(leaf, seal.proof, seal.public_key, seal.signature)):
+            self.fault = "forged"
+            return
+        if not chain.claim(seal.chain_seq, seal.head[:_KEPT_CHARS]):
+            self.fault = self.fault or "edited"
+        chain.public_key = seal.public_key
+        chain.sealed = max(chain.sealed, seal.chain_seq)
+        chain.dropped = max(chain.dropped, seal.dropped)
+        self._check_signer(chain)
+        if len(chain.claimed) > MAX_LINKS:
+            chain.evict()
+
+    def verdict(self, *, ended: bool, trusted_keys: Collection[str]) -> Verdict:
+        """The worst that is true of the session. With no trusted keys at all, an unsigned chain is valid."""
+        if self.fault:
+            return self.fault
+        chains = self.by_producer.values()
+        if not chains:
+            return "unchained"
+        if any(chain.received + chain.dropped <= chain.top for chain in chains):
+            return "missing"
+        unsealed = any(chain.signer and chain.sealed < chain.top for chain in chains)
+        if not ended or unsealed or any(chain.received + chain.dropped <= chain.sealed for chain in chains):
+            return "cut"
+        if any((trusted_keys or chain.public_key) and chain.public_key not in trusted_keys for chain in chains):
+            return "untrusted"
+        return "unchained" if self.unchained else "valid"
+
+    def _open(self, producer: str) -> Chain:
+        if len(self.by_producer) >= MAX_CHAINS:
+            del self.by_producer[next(iter(self.by_producer))]
+            self.unchained += 1  # Part of the session can no longer be vouched for.
+        chain = self.by_producer[producer] = Chain()
+        return chain
+
+    def _check_signer(self, chain: Chain) -> None:
+        if chain.signer and chain.public_key and chain.signer != hashing.key_id(chain.public_key):
+            self.fault = "forged"

@@ -1,0 +1,1 @@
+"""Straywatch tells you which LLM agent has strayed, at which step and why."""

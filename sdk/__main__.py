@@ -1,0 +1,3 @@
+from straywatch.cli.main import main
+
+main(prog_name="straywatch")

@@ -1,0 +1,1 @@
+"""A simulated fleet that drives the real SDK."""

@@ -1,0 +1,1 @@
+"""Records, their codecs, topics and Kafka I/O."""

@@ -1,0 +1,87 @@
+"""What the pipeline writes for people and their programs: alerts and dead letters."""
+
+from hashlib import blake2b
+from typing import Literal, TypeAlias
+
+import orjson
+from pydantic import Field
+
+from straywatch.streams.records import Model
+from straywatch.streams.steps import Finding
+
+Severity: TypeAlias = Literal["notice", "warning", "critical"]
+
+_MAX_DEAD_LETTER_BYTES = 128 * 1024  # Fits a Kafka record even if JSON escapes every byte.
+
+
+def derive_id(*parts: str) -> str:
+    """The same parts give the same id in every process."""
+    return blake2b(orjson.dumps(parts), digest_size=12).hexdigest()
+
+
+class Reason(Model):
+    """Why a step was flagged."""
+
+    detector: str
+    message: str
+    observed: float | None = None
+    usual: float | None = None
+
+
+class Alert(Model):
+    """One agent strayed at one step. A replay repeats an alert with the same `alertId`."""
+
+    schema_version: str = "1.0.0"
+    alert_id: str
+    session_id: str
+    agent_id: str
+    node_id: str | None
+    anomaly_score: float = Field(ge=0, le=1)
+    reasons: list[Reason]
+    detector: str = ""
+    subject: str = Field("", description="What the alert is about, usually a tool.")
+    incident_id: str = Field("", description="Shared by alerts with one cause, whatever their session or agent.")
+    severity: Severity = "warning"
+    timestamp: int = Field(0, description="When the step happened, by the sender's clock.")
+    arrived_at: int = Field(0, description="When the step reached the pipeline.")
+
+    @classmethod
+    def of(
+        cls, finding: Finding, *, session_id: str, agent_id: str, node_id: str | None, timestamp: int, arrived_at: int
+    ) -> "Alert":
+        """The alert for a finding. The SDK and the workers both come here, so they derive the same ids."""
+        detector, subject = finding["detector"], finding["subject"]
+        return cls(
+            alert_id=derive_id(session_id, agent_id, detector, subject),
+            session_id=session_id,
+            agent_id=agent_id,
+            node_id=node_id,
+            anomaly_score=finding["score"],
+            reasons=[Reason(detector=detector, **evidence) for evidence in finding["evidence"]],
+            detector=detector,
+            subject=subject,
+            incident_id=derive_id(detector, subject),
+            severity="critical" if finding.get("hard") else "warning",
+            timestamp=timestamp,
+            arrived_at=arrived_at,
+        )
+
+
+class DeadLetter(Model):
+    """A record that could not be read, where it lay, and why."""
+
+    schema_version: str = "1.0.0"
+    topic: str
+    partition: int
+    offset: int
+    index: int | None = Field(description="The item's place in an array, or null if the whole record is at fault.")
+    reason: str
+    size: int = Field(description="Bytes, before any cut.")
+    record: str = Field(description="The record's text, cut at 128 KiB.")
+
+    @classmethod
+    def of(cls, value: bytes, reason: str, topic: str, partition: int, offset: int, index: int | None) -> "DeadLetter":
+        text = value[:_MAX_DEAD_LETTER_BYTES].decode(errors="replace")
+        return cls(
+            topic=topic, partition=partition, offset=offset, index=index, reason=reason, size=len(value), record=text
+        )

@@ -1,0 +1,125 @@
+"""Bytes to records and back. No error message here quotes a value."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import orjson
+from pydantic import ValidationError
+
+from straywatch.streams.fields import MAX_NESTING, MAX_RECORD_BYTES, PRIMITIVES
+from straywatch.streams.records import (
+    Behaviour,
+    Call,
+    ChainSealed,
+    Diagnostic,
+    Fact,
+    Model,
+    Record,
+    SessionStarted,
+    TraceEvent,
+)
+
+BATCH_VERSION = 1
+
+_MODELS: dict[str, type[Record]] = {
+    "session.started": SessionStarted,
+    "chain.sealed": ChainSealed,
+    **dict.fromkeys(PRIMITIVES, Behaviour),
+}
+_ESCAPE = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})|\\.", re.IGNORECASE)
+
+
+class BadRecord(ValueError):
+    """A record cannot be read. The message says why, and is safe to log."""
+
+
+class UnknownFormat(RuntimeError):
+    """Stored data comes from a later release. Skipping it would lose it, so the reader must stop."""
+
+
+def loads(text: bytes) -> Any:
+    """Parse JSON. Half an emoji, which JavaScript senders write and orjson refuses, becomes U+FFFD."""
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        mended = _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], text)
+        if mended == text:
+            raise BadRecord(f"not JSON: {error.msg} at character {error.pos + 1}") from None
+        return loads(mended)
+
+
+def check_size(size: int, limit: int = MAX_RECORD_BYTES) -> None:
+    if size > limit:
+        raise BadRecord(f"{size:,} bytes is over the limit of {limit:,}")
+
+
+def split(value: bytes, limit: int = MAX_RECORD_BYTES) -> Sequence[Any]:
+    """The items of one Kafka record, which holds a record or an array of them."""
+    check_size(len(value), limit)
+    parsed = loads(value)
+    return parsed if type(parsed) is list else (parsed,)
+
+
+def validate(item: Any) -> Record:
+    """Tell which record a parsed item is, and check it."""
+    if type(item) is not dict:
+        raise BadRecord("a record must be a JSON object")
+    model: type[Record]
+    if "actionType" in item:
+        model = TraceEvent
+    elif type(kind := item.get("type")) is str:
+        model = _MODELS.get(kind) or (Fact if kind.isupper() else Diagnostic)
+    else:
+        raise BadRecord("a record needs an actionType or a type")
+    try:
+        record: Record = model.__pydantic_validator__.validate_python(item, by_name=False)
+    except ValidationError as error:
+        raise BadRecord(describe(error)) from None
+    if ("input" in item or "output" in item) and isinstance(record, Call):
+        check_nesting((record.input, record.output))
+    return record
+
+
+def describe(error: ValidationError) -> str:
+    """A validation error on one line, without the offending values."""
+    issues = error.errors(include_url=False, include_input=False)[:3]
+    return "; ".join(f"{'.'.join(map(str, issue['loc'])) or 'record'}: {issue['msg']}" for issue in issues)
+
+
+def check_nesting(values: Sequence[Any]) -> None:
+    for _ in range(MAX_NESTING + 1):
+        inner: list[Any] = []
+        for value in values:
+            if type(value) is dict:
+                inner += value.values()
+            elif type(value) is list:
+                inner += value
+        if not inner:
+            return
+        values = inner
+    raise BadRecord(f"a value is nested more than {MAX_NESTING} levels deep")
+
+
+def dumps(model: Model) -> bytes:
+    return model.__pydantic_serializer__.to_json(model, by_alias=True)
+
+
+def pack(items: Sequence[Any]) -> Iterator[bytes]:
+    """Write the pipeline's own items as versioned batches that each fit a Kafka record, in order."""
+    value = orjson.dumps({"version": BATCH_VERSION, "items": items}, default=list)
+    if len(value) <= MAX_RECORD_BYTES or len(items) == 1:
+        yield value
+    else:
+        yield from pack(items[: len(items) // 2])
+        yield from pack(items[len(items) // 2 :])
+
+
+def unpack(value: bytes) -> list[Any]:
+    batch = loads(value)
+    if type(batch) is not dict or type(batch.get("items")) is not list or type(batch.get("version")) is not int:
+        raise BadRecord("not a batch that Straywatch wrote")
+    if batch["version"] > BATCH_VERSION:
+        raise UnknownFormat(f"a batch has format {batch['version']}, which needs a later release of Straywatch")
+    items: list[Any] = batch["items"]
+    return items

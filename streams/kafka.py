@@ -1,0 +1,136 @@
+"""Producers and readers with the settings that Straywatch's guarantees rest on."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
+from aiokafka.errors import KafkaError, OffsetOutOfRangeError
+from aiokafka.partitioner import murmur2
+
+from straywatch.streams.cluster import Cluster, ClusterError
+from straywatch.streams.topics import Topic
+
+CONNECT_TIMEOUT_S = 10
+STALL_TIMEOUT_S = 30
+_STOP_TIMEOUT_S = 2
+
+_Client = TypeVar("_Client", bound=Any)
+
+
+@lru_cache(maxsize=65_536)
+def partition_for(key: str, partitions: int) -> int:
+    """Where Java's default partitioner puts a key."""
+    return int(murmur2(key.encode()) & 0x7FFFFFFF) % partitions
+
+
+def new_producer(cluster: Cluster, **options: Any) -> AIOKafkaProducer:
+    """An idempotent producer, which waits for every replica in sync. aiokafka's default does neither."""
+    defaults = {"enable_idempotence": True, "compression_type": "lz4", "max_batch_size": 256 * 1024}
+    return AIOKafkaProducer(**cluster.client_options(), **defaults | options)
+
+
+def new_reader(cluster: Cluster, **options: Any) -> AIOKafkaConsumer:
+    """A consumer outside any group, which sees committed records only and never moves by itself."""
+    defaults = {"isolation_level": "read_committed", "auto_offset_reset": "none", "fetch_max_wait_ms": 50}
+    return AIOKafkaConsumer(**cluster.client_options(), **defaults | options)
+
+
+async def start(client: _Client, cluster: Cluster) -> _Client:
+    """Connect an aiokafka client, or raise `ClusterError`."""
+    try:
+        async with asyncio.timeout(CONNECT_TIMEOUT_S):
+            await client.start()
+    except BaseException as error:
+        await stop(client)
+        if isinstance(error, KafkaError | OSError):
+            hint = "" if cluster.protocol == "PLAINTEXT" else f" over {cluster.protocol}; check the credentials too"
+            raise ClusterError(f"cannot reach Kafka at {cluster.broker}{hint}") from error
+        raise
+    return client
+
+
+async def stop(client: Any) -> None:
+    """Close a client in bounded time. An idempotent producer would otherwise wait for an absent broker for good."""
+    try:
+        with suppress(KafkaError):
+            async with asyncio.timeout(_STOP_TIMEOUT_S):
+                await (client.stop() if hasattr(client, "stop") else client.close())
+    except TimeoutError:
+        if isinstance(client, AIOKafkaProducer):
+            # Left running, its sender would deliver old records whenever the broker came back.
+            client._sender.sender_task.cancel()
+            await client.client.close()
+
+
+@asynccontextmanager
+async def connected(client: _Client, cluster: Cluster) -> AsyncIterator[_Client]:
+    await start(client, cluster)
+    try:
+        yield client
+    finally:
+        await stop(client)
+
+
+async def partitions_of(reader: AIOKafkaConsumer, cluster: Cluster, topics: Iterable[Topic]) -> list[TopicPartition]:
+    """Every partition of these topics, or `ClusterError` if one of them does not exist."""
+    metadata = await reader._client.fetch_all_metadata()  # `topics()` makes this call, but drops the partitions.
+    found = []
+    for name in map(cluster.name, topics):
+        if not (numbers := metadata.partitions_for_topic(name)):
+            raise ClusterError(f"topic {name} does not exist at {cluster.broker}; `straywatch worker` creates it")
+        found += [TopicPartition(name, number) for number in sorted(numbers)]
+    return found
+
+
+async def read(
+    reader: AIOKafkaConsumer, starts: Mapping[TopicPartition, int], ends: Mapping[TopicPartition, int] | None = None
+) -> AsyncIterator[list[ConsumerRecord]]:
+    """Yield batches, each from one partition, from `starts` up to `ends`, or for ever.
+
+    What retention has removed is passed over. A bounded read that makes no progress raises `TimeoutError`.
+    """
+    left = {tp for tp in starts if ends is None or starts[tp] < ends[tp]}
+    if not left:
+        return
+    reader.assign(list(left))
+    for tp in left:
+        reader.seek(tp, starts[tp])
+    loop = asyncio.get_running_loop()
+    progress_at = loop.time()
+    try:
+        while left:
+            try:
+                fetched = await reader.getmany(*left, timeout_ms=1000 if ends is None else 20)
+            except OffsetOutOfRangeError as error:
+                for tp, first in (await reader.beginning_offsets(list(error.args[0]))).items():
+                    reader.seek(tp, first)
+                continue
+            for tp, records in fetched.items():
+                if batch := records if ends is None else [record for record in records if record.offset < ends[tp]]:
+                    yield batch
+                progress_at = loop.time()
+            if ends is not None:
+                left = {tp for tp in left if await reader.position(tp) < ends[tp]}
+                if left and loop.time() - progress_at > STALL_TIMEOUT_S:
+                    raise TimeoutError(f"Kafka sent nothing for {STALL_TIMEOUT_S} s")
+    finally:
+        reader.unsubscribe()
+
+
+async def read_topics(
+    cluster: Cluster, *topics: Topic, follow: bool = False, since_ms: int | None = None
+) -> AsyncIterator[list[ConsumerRecord]]:
+    """Yield what the topics hold, from their start or from a time, and with `follow` whatever comes later."""
+    async with connected(new_reader(cluster, fetch_max_wait_ms=500 if follow else 50), cluster) as reader:
+        partitions = await partitions_of(reader, cluster, topics)
+        ends = await reader.end_offsets(partitions)
+        if since_ms is None:
+            starts = await reader.beginning_offsets(partitions)
+        else:
+            found = await reader.offsets_for_times(dict.fromkeys(partitions, since_ms))
+            starts = {tp: at.offset if at else ends[tp] for tp, at in found.items()}
+        async for batch in read(reader, starts, None if follow else ends):
+            yield batch

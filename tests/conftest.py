@@ -1,0 +1,62 @@
+import asyncio
+import os
+import uuid
+
+import pytest
+from hypothesis import settings
+
+from straywatch.streams.admin import ensure_topics
+from straywatch.streams.cluster import Cluster
+from support.broker import Broker, KafkaUnavailable, classpath
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch, tmp_path):
+    """No test reads the developer's settings, or writes to their keys and spool."""
+    for name in list(os.environ):
+        if name.startswith("STRAYWATCH_") and name != "STRAYWATCH_TEST_BROKER":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("STRAYWATCH_HOME", str(tmp_path / "straywatch-home"))
+
+
+@pytest.fixture(scope="session")
+def missing():
+    """Call with what is missing: the test skips on a developer's machine, and fails in CI."""
+    return pytest.fail if os.environ.get("CI") else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def kafka_jars(missing):
+    """For tests that start brokers of their own."""
+    try:
+        classpath()
+    except KafkaUnavailable as reason:
+        missing(f"needs Apache Kafka: {reason}. Install Java and Maven, or set STRAYWATCH_TEST_BROKER")
+
+
+@pytest.fixture(scope="session")
+def broker(request, tmp_path_factory):
+    """The address of a real broker that the tests share."""
+    if address := os.environ.get("STRAYWATCH_TEST_BROKER"):
+        yield address
+        return
+    request.getfixturevalue("kafka_jars")
+    with Broker(tmp_path_factory.mktemp("kafka")) as started:
+        yield started.address
+
+
+@pytest.fixture
+def bare_cluster(broker, monkeypatch):
+    """A topic prefix of this test's own, with no topics yet. Child processes find it in the environment."""
+    prefix = f"test-{uuid.uuid4().hex[:8]}"
+    monkeypatch.setenv("STRAYWATCH_TOPIC_PREFIX", prefix)
+    return Cluster(broker, topic_prefix=prefix)
+
+
+@pytest.fixture
+def cluster(bare_cluster):
+    asyncio.run(ensure_topics(bare_cluster, partitions=2))
+    return bare_cluster
