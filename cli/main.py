@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from straywatch.cli import commands
-from straywatch.streams.cluster import ClusterError
+from straywatch.streams.errors import StraywatchError
 
 
 class _Group(click.Group):
@@ -25,7 +25,7 @@ class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except ClusterError as error:
+        except StraywatchError as error:
             raise click.ClickException(str(error)) from error
 
 

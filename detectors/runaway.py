@@ -1,38 +1,114 @@
-"""Agents that go round in circles."""
+"""Agents that go round in circles, or multiply. None of these needs a baseline."""
 
 from dataclasses import dataclass, field
 
-from straywatch.streams.steps import Finding
+from straywatch.streams.steps import Evidence, Finding
 
-LOOP_CALLS = 6
-RETRY_CALLS = 6
+LOOP_REPEATS = 5
+LOOP_ROUNDS = 4
+BLIND_REPEATS = 8
+RETRIES = 6
+SPAWN_DEPTH = 6
+SPAWNS = 200
+PING_PONG_TURNS = 20
+
+MAY_BE_HABITS = frozenset({"repeats", "spawns", "ping-pong"})
+"""Findings that are some agents' ordinary work. One that keeps showing during warm-up stops alerting."""
+
+_WINDOW = 32
+_MAX_FAILING = 32
+
+
+def _finding(detector: str, subject: str, message: str, observed: float, *, hard: bool = True) -> Finding:
+    evidence = Evidence(message=message, observed=observed)
+    return Finding(detector=detector, subject=subject, score=0.9 if hard else 0.8, hard=hard, evidence=[evidence])
 
 
 @dataclass
 class Loops:
-    """The same call with the same result, again and again."""
+    """Calls that bring nothing new: tool, arguments and result all as before, several times running.
 
-    last: str = ""
-    count: int = 0
+    Batch work changes its arguments and polling changes its result, so each of their calls is new.
+    """
+
+    calls: list[str] = field(default_factory=list)
+    stale: int = 0
 
     def observe(self, tool: str, input_digest: str | None, output_digest: str | None) -> Finding | None:
-        call = f"{tool} {input_digest} {output_digest}"
-        self.last, self.count = call, self.count + 1 if call == self.last else 1
-        if self.count < LOOP_CALLS:
+        calls, call = self.calls, f"{input_digest} {output_digest} {tool}"
+        if input_digest is None and output_digest is None:
+            return self._observe_blind(tool, call)
+        self.stale = self.stale + 1 if call in calls else 0
+        calls.append(call)
+        if len(calls) > _WINDOW:
+            del calls[0]
+        if self.stale < LOOP_REPEATS:
             return None
-        message = f"`{tool}` was called {self.count} times with the same arguments and the same result"
-        return Finding(detector="loop", subject=tool, score=0.95, hard=True, evidence=[{"message": message}])
+        cycle = list(dict.fromkeys(calls[-self.stale :]))
+        if self.stale < (LOOP_ROUNDS - 1) * len(cycle) - 1:
+            return None
+        tools = list(dict.fromkeys(call.split(" ", 2)[2] for call in cycle))
+        rounds = (self.stale + 1) // len(cycle) + (len(cycle) > 1)
+        if len(cycle) == 1:
+            message = f"`{tool}` was called {rounds} times in a row with the same arguments and the same result"
+        else:
+            names = ", ".join(f"`{name}`" for name in tools[:6])
+            message = f"the same {len(cycle)} calls ({names}) have come round {rounds} times with the same results"
+        return _finding("loop", min(tools), message, rounds)
+
+    def _observe_blind(self, tool: str, call: str) -> Finding | None:
+        """Without values or digests a loop looks like batch work, so this is no more than a suspicion."""
+        self.stale = self.stale + 1 if self.calls == [call] else 0
+        self.calls = [call]
+        if (count := self.stale + 1) < BLIND_REPEATS:
+            return None
+        message = f"`{tool}` was called {count} times in a row; its arguments and results were not sent to compare"
+        return _finding("repeats", tool, message, count, hard=False)
 
 
 @dataclass
 class Retries:
-    """One tool failing time after time."""
+    """One tool or model failing time after time, with no success of its own in between."""
 
     failures: dict[str, int] = field(default_factory=dict)
 
-    def observe(self, tool: str, error: str | None) -> Finding | None:
-        self.failures = {tool: self.failures.get(tool, 0) + 1} if error else {}
-        if self.failures.get(tool, 0) < RETRY_CALLS:
+    def observe(self, name: str, error: str) -> Finding | None:
+        count = self.failures[name] = self.failures.pop(name, 0) + 1
+        if len(self.failures) > _MAX_FAILING:
+            del self.failures[next(iter(self.failures))]
+        if count < RETRIES:
             return None
-        message = f"`{tool}` failed {self.failures[tool]} times in a row"
-        return Finding(detector="retries", subject=tool, score=0.95, hard=True, evidence=[{"message": message}])
+        message = f"`{name}` failed {count} times in a row" + ("" if error == "error" else f", last with {error}")
+        return _finding("retries", name, message, count) | {"cause": "failing"}
+
+
+@dataclass
+class Spawns:
+    """Sub-agents nested deeper, or started more often, than any plan would need."""
+
+    count: int = 0
+
+    def observe(self, child: str, depth: int | None) -> Finding | None:
+        self.count += 1
+        if depth is not None and depth >= SPAWN_DEPTH:
+            return _finding("spawn-depth", child, f"`{child}` was spawned {depth} levels deep", depth)
+        if self.count >= SPAWNS:
+            return _finding("spawns", "", f"this session has spawned {self.count} sub-agents", self.count, hard=False)
+        return None
+
+
+@dataclass
+class PingPong:
+    """Messages going back and forth with one other agent, with no work in between."""
+
+    peer: str = ""
+    direction: str = ""
+    turns: int = 0
+
+    def observe(self, direction: str, peer: str) -> Finding | None:
+        self.turns = self.turns + (direction != self.direction) if peer == self.peer else 1
+        self.peer, self.direction = peer, direction
+        if self.turns < PING_PONG_TURNS:
+            return None
+        message = f"{self.turns} messages went back and forth with `{peer}`, with no tool call in between"
+        return _finding("ping-pong", peer, message, self.turns, hard=False)

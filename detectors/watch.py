@@ -3,24 +3,47 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from straywatch.detectors.runaway import Loops, Retries
-from straywatch.streams.steps import Finding, Kind
+from straywatch.detectors.runaway import Loops, PingPong, Retries, Spawns
+from straywatch.streams.steps import Evidence, Finding, Kind
 
 
 @dataclass
 class Watch:
-    """Follows one agent through one session."""
+    """Follows one agent through one session. Most sessions need only `loops`, so the rest are made on demand."""
 
     loops: Loops = field(default_factory=Loops)
-    retries: Retries = field(default_factory=Retries)
+    retries: Retries | None = None
+    spawns: Spawns | None = None
+    ping_pong: PingPong | None = None
 
     def observe(
         self, kind: Kind, name: str, input_digest: str | None, output_digest: str | None, error: str | None, detail: Any
     ) -> list[Finding] | None:
         """Take the agent's next step, described as in `Step`, and return what it shows, if anything."""
-        if kind != "tool":
-            return None
-        finding = self.retries.observe(name, error)
-        if error is None:
-            finding = self.loops.observe(name, input_digest, output_digest)
+        finding = None
+        if error is not None:
+            self.retries = self.retries or Retries()
+            finding = self.retries.observe(name, error)
+        elif self.retries:
+            self.retries.failures.pop(name, None)
+
+        if kind == "tool":
+            self.ping_pong = None
+            if error is None:
+                finding = self.loops.observe(name, input_digest, output_digest)
+        elif kind == "spawn":
+            self.spawns = self.spawns or Spawns()
+            finding = self.spawns.observe(name, detail)
+        elif kind in ("send", "receive"):
+            self.ping_pong = self.ping_pong or PingPong()
+            finding = self.ping_pong.observe(kind, name)
+        elif kind == "goal" and detail is not None and 0 <= detail < 1:
+            finding = _goal_drift(detail)
         return [finding] if finding else None
+
+
+def _goal_drift(similarity: float) -> Finding:
+    """The agent's own account, so it is taken at its word: a similarity of 0.3 reaches the default threshold."""
+    message = f"the agent reports that its goal has drifted, to a similarity of {similarity:.2f} with the original"
+    evidence = Evidence(message=message, observed=similarity)
+    return Finding(detector="goal-drift", subject="", score=min(1 - similarity, 0.89), evidence=[evidence])

@@ -44,6 +44,7 @@ class Alert(Model):
     severity: Severity = "warning"
     timestamp: int = Field(0, description="When the step happened, by the sender's clock.")
     arrived_at: int = Field(0, description="When the step reached the pipeline.")
+    sessions_since_last: int = Field(0, description="The sessions that this agent has begun since its last alert.")
 
     @classmethod
     def of(
@@ -60,8 +61,8 @@ class Alert(Model):
             reasons=[Reason(detector=detector, **evidence) for evidence in finding["evidence"]],
             detector=detector,
             subject=subject,
-            incident_id=derive_id(detector, subject),
-            severity="critical" if finding.get("hard") else "warning",
+            incident_id=derive_id(finding.get("cause", detector), subject or agent_id),
+            severity="critical" if finding.get("hard") else "notice" if finding.get("notice") else "warning",
             timestamp=timestamp,
             arrived_at=arrived_at,
         )

@@ -4,14 +4,19 @@ import os
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
+from straywatch.streams.errors import StraywatchError
 from straywatch.streams.topics import Topic
 
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 
 
-class ClusterError(Exception):
+class ClusterError(StraywatchError):
     """The cluster cannot be used. The message is one line, for the person who has to fix it."""
+
+
+class Unreachable(ClusterError):
+    """No broker answered. Unlike other cluster errors, this may pass."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,11 @@ class Cluster:
         if self.sasl_username:
             return "SASL_SSL"
         return "SSL" if self.tls_ca_file or self.tls_cert_file else "PLAINTEXT"
+
+    @property
+    def group(self) -> str:
+        """The workers' consumer group."""
+        return f"{self.topic_prefix}.workers"
 
     def name(self, topic: Topic) -> str:
         return f"{self.topic_prefix}.{topic}"

@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 from pydantic import ValidationError
 
+from straywatch.streams.errors import StraywatchError
 from straywatch.streams.fields import MAX_NESTING, MAX_RECORD_BYTES, PRIMITIVES
 from straywatch.streams.records import (
     Behaviour,
@@ -34,7 +35,7 @@ class BadRecord(ValueError):
     """A record cannot be read. The message says why, and is safe to log."""
 
 
-class UnknownFormat(RuntimeError):
+class UnknownFormat(StraywatchError):
     """Stored data comes from a later release. Skipping it would lose it, so the reader must stop."""
 
 

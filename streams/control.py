@@ -87,6 +87,7 @@ class Controls:
     def __init__(self) -> None:
         self.decisions: dict[str, Decision] = {}
         self.trusted_keys: set[str] = set()
+        self.erased_sessions: set[str] = set()
 
     def apply(self, key: str, value: bytes | None) -> None:
         """Take one record of the control topic. No value withdraws the decision."""
@@ -96,15 +97,19 @@ class Controls:
             raise BadRecord(describe(error)) from None
 
     def put(self, key: str, decision: Decision | None) -> None:
-        if isinstance(old := self.decisions.pop(key, None), Trust):
-            self.trusted_keys.discard(old.public_key)
-        if decision is not None:
-            self.decisions[key] = decision
-        if isinstance(decision, Trust):
-            self.trusted_keys.add(decision.public_key)
+        match self.decisions.pop(key, None):
+            case Trust(public_key=public_key):
+                self.trusted_keys.discard(public_key)
+            case Erase(session_id=session_id):
+                self.erased_sessions.discard(session_id)
+        match decision:
+            case None:
+                return
+            case Trust(public_key=public_key):
+                self.trusted_keys.add(public_key)
+            case Erase(session_id=session_id):
+                self.erased_sessions.add(session_id)
+        self.decisions[key] = decision
 
     def expects(self, detector: str, subject: str, agent_id: str) -> bool:
         return any(expect_key(detector, subject, agent) in self.decisions for agent in (agent_id, None))
-
-    def erased(self, session_id: str) -> bool:
-        return f"erase/{session_id}" in self.decisions

@@ -1,7 +1,7 @@
 """Producers and readers with the settings that Straywatch's guarantees rest on."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPa
 from aiokafka.errors import KafkaError, OffsetOutOfRangeError
 from aiokafka.partitioner import murmur2
 
-from straywatch.streams.cluster import Cluster, ClusterError
+from straywatch.streams.cluster import Cluster, ClusterError, Unreachable
 from straywatch.streams.topics import Topic
 
 CONNECT_TIMEOUT_S = 10
@@ -39,7 +39,7 @@ def new_reader(cluster: Cluster, **options: Any) -> AIOKafkaConsumer:
 
 
 async def start(client: _Client, cluster: Cluster) -> _Client:
-    """Connect an aiokafka client, or raise `ClusterError`."""
+    """Connect an aiokafka client, or raise `Unreachable`."""
     try:
         async with asyncio.timeout(CONNECT_TIMEOUT_S):
             await client.start()
@@ -47,7 +47,7 @@ async def start(client: _Client, cluster: Cluster) -> _Client:
         await stop(client)
         if isinstance(error, KafkaError | OSError):
             hint = "" if cluster.protocol == "PLAINTEXT" else f" over {cluster.protocol}; check the credentials too"
-            raise ClusterError(f"cannot reach Kafka at {cluster.broker}{hint}") from error
+            raise Unreachable(f"cannot reach Kafka at {cluster.broker}{hint}") from error
         raise
     return client
 
@@ -87,7 +87,7 @@ async def partitions_of(reader: AIOKafkaConsumer, cluster: Cluster, topics: Iter
 
 async def read(
     reader: AIOKafkaConsumer, starts: Mapping[TopicPartition, int], ends: Mapping[TopicPartition, int] | None = None
-) -> AsyncIterator[list[ConsumerRecord]]:
+) -> AsyncGenerator[list[ConsumerRecord], None]:
     """Yield batches, each from one partition, from `starts` up to `ends`, or for ever.
 
     What retention has removed is passed over. A bounded read that makes no progress raises `TimeoutError`.
@@ -122,7 +122,7 @@ async def read(
 
 async def read_topics(
     cluster: Cluster, *topics: Topic, follow: bool = False, since_ms: int | None = None
-) -> AsyncIterator[list[ConsumerRecord]]:
+) -> AsyncGenerator[list[ConsumerRecord], None]:
     """Yield what the topics hold, from their start or from a time, and with `follow` whatever comes later."""
     async with connected(new_reader(cluster, fetch_max_wait_ms=500 if follow else 50), cluster) as reader:
         partitions = await partitions_of(reader, cluster, topics)

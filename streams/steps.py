@@ -42,7 +42,11 @@ class Finding(TypedDict):
     score: float
     evidence: list[Evidence]
     hard: NotRequired[bool]
-    """True when the evidence needs no baseline."""
+    """True when the evidence leaves no doubt, so that one alert is enough to page."""
+    notice: NotRequired[bool]
+    """True for news that is no anomaly, such as a new version."""
+    cause: NotRequired[str]
+    """Detectors that see one fault from different sides name the same cause, and so share an incident."""
 
 
 class Step(NamedTuple):

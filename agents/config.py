@@ -1,0 +1,55 @@
+"""The settings of a pipeline, read from one TOML file."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, PositiveInt, ValidationError
+
+from straywatch.detectors.policy import Policy, Settings
+from straywatch.streams.codec import describe
+from straywatch.streams.errors import StraywatchError
+from straywatch.streams.fields import MAX_RECORD_BYTES
+
+
+class ConfigError(StraywatchError):
+    """The configuration cannot be used. The message names the file and the cause."""
+
+
+class Limits(Settings):
+    """Sizes are for one partition of a stage."""
+
+    record_bytes: PositiveInt = MAX_RECORD_BYTES
+    open_sessions: PositiveInt = 50_000
+    closed_session_bytes: PositiveInt = 8 * 2**20
+    agents: PositiveInt = 5_000
+    incidents: PositiveInt = 5_000
+
+
+class Timeouts(Settings):
+    """Seconds of arrival time."""
+
+    idle_session_s: PositiveInt = 900
+    silent_agent_s: PositiveInt = 600
+    quiet_incident_s: PositiveInt = 600
+    accept_as_normal_s: PositiveInt = 86_400
+
+
+class Config(Policy):
+    """Everything in the file. Every worker of an installation should be given the same one."""
+
+    limits: Limits = Limits()
+    timeouts: Timeouts = Timeouts()
+    shards: dict[str, Annotated[int, Field(ge=1, le=1024)]] = Field(default_factory=dict)
+    """How many partitions a very busy agent's scoring is spread over."""
+
+
+def load_config(path: Path | None) -> Config:
+    if path is None:
+        return Config()
+    try:
+        return Config.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except ValidationError as error:
+        raise ConfigError(f"{path}: {describe(error)}") from None
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{path}: {error}") from None

@@ -1,0 +1,59 @@
+"""One partition of a stage on Kafka: its state, the input that the state reflects, and its clock."""
+
+from collections.abc import Sequence
+
+from aiokafka import ConsumerRecord
+
+from straywatch.agents.stage import Outputs, Stage
+from straywatch.streams.topics import Topic
+
+_LOG_APPEND_TIME = 1
+_OUTAGE_MS = 60_000
+_GRACE_MS = 30_000
+
+
+class Partition:
+    """The position is the truth: a record below it is dropped, and the host must leave no gap above it.
+
+    The clock is the least of the times that the inputs have reached. An input reaches the append time of its last
+    record, or the wall clock once it has nothing unread. So silence moves the clock, and a backlog does not.
+    """
+
+    def __init__(self, stage: Stage, positions: dict[Topic, int], clock_ms: int) -> None:
+        self.stage = stage
+        self.positions = positions
+        self.clock_ms = clock_ms
+        self._reached_ms = dict.fromkeys(stage.inputs, 0)
+        self._heard_ms = clock_ms
+        self._hold_until_ms = 0
+
+    def apply(self, topic: Topic, records: Sequence[ConsumerRecord], now_ms: int, out: Outputs) -> None:
+        if records[0].offset < (position := self.positions[topic]):
+            records = [record for record in records if record.offset >= position]
+            if not records:
+                return
+        last = records[-1]
+        # On a topic that keeps senders' timestamps, only catching up moves the clock.
+        if appended := last.timestamp_type == _LOG_APPEND_TIME:
+            self._reached_ms[topic] = last.timestamp
+        self.positions[topic] = last.offset + 1
+        self.stage.apply(topic, records, last.timestamp if appended else now_ms, out)
+
+    def skip_to(self, topic: Topic, offset: int) -> None:
+        """Pass offsets that hold no committed record."""
+        self.positions[topic] = max(self.positions[topic], offset)
+
+    def caught_up(self, topic: Topic, at_ms: int) -> None:
+        self._reached_ms[topic] = max(self._reached_ms[topic], at_ms)
+
+    def heard(self, at_ms: int) -> None:
+        """Note that the broker answered. After an outage the clock waits, while senders send what they held back."""
+        if self._heard_ms and at_ms > self._heard_ms + _OUTAGE_MS:
+            self._hold_until_ms = at_ms + _GRACE_MS
+        self._heard_ms = max(self._heard_ms, at_ms)
+
+    def advance(self, out: Outputs) -> None:
+        if self._heard_ms >= self._hold_until_ms:
+            self.clock_ms = max(self.clock_ms, min(self._heard_ms, *self._reached_ms.values()))
+        if self.clock_ms:
+            self.stage.advance(self.clock_ms, out)

@@ -1,0 +1,246 @@
+"""The scoring stage: scores each step against its agent's baseline, raises alerts, and learns sessions that end."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from straywatch.agents.stage import Context, Message, Outputs, Stage
+from straywatch.agents.tables import Table
+from straywatch.detectors import change
+from straywatch.detectors.base import Visit
+from straywatch.detectors.baseline import Baseline
+from straywatch.streams import codec
+from straywatch.streams.alerts import Alert
+from straywatch.streams.results import AgentSnapshot, StepScore
+from straywatch.streams.steps import REPEATABLE, Finding, Step
+from straywatch.streams.topics import Topic
+
+MAX_UNLEARNT_STEPS = 256
+MAX_ALERTS_PER_SESSION = 32
+
+_SNAPSHOT_EVERY_MS = 5000
+_CALLS = frozenset({"tool", "model"})
+
+
+@dataclass
+class Upstream:
+    """How far each partition of the session stage has got."""
+
+    marks: dict[int, int] = field(default_factory=dict)
+    """The position of the last step from each source. One at or below it is a replay."""
+    clocks: dict[int, int] = field(default_factory=dict)
+
+
+class ScoringStage(Stage):
+    """Keyed by agent. Its timers run on the session stage's clocks, so a stalled partition there silences no agent."""
+
+    name = "scoring"
+    inputs = (Topic.STEPS,)
+    checkpoints = Topic.SCORING_CHECKPOINTS
+
+    def __init__(self, context: Context) -> None:
+        self.baselines = Table(Baseline, on_load=lambda baseline: baseline.bind(context.config.detectors))
+        self.visits = Table(Visit)
+        self._upstream = Table(Upstream)
+        self._upstream.rows[""] = Upstream()
+        super().__init__(context, baselines=self.baselines, visits=self.visits, upstream=self._upstream)
+        self._lowest_threshold = context.config.lowest_threshold
+        self._learning = True
+        self._unpublished: dict[str, None] = {}
+        self._published_ms = 0
+
+    def freeze(self) -> None:
+        """Go on scoring, and learn nothing more."""
+        self._learning = False
+
+    def apply(self, topic: Topic, messages: Iterable[Message], arrived_ms: int, out: Outputs) -> None:
+        upstream, taken = self._upstream.rows[""], 0
+        marks = upstream.marks
+        for message in messages:
+            value = message.value or b""
+            try:
+                items = codec.unpack(value) if isinstance(value, bytes) else value
+            except codec.BadRecord as error:
+                self.reject(topic, message.offset, None, value, error, out)
+                continue
+            for index, item in enumerate(items):
+                try:
+                    step = item if type(item) is Step else Step._make(item)
+                    if (source := step.source) != REPEATABLE:
+                        if (position := step.offset << 20 | step.item) <= marks.get(source, -1):
+                            continue
+                        marks[source] = position
+                        taken += 1
+                    elif step.kind == "clock":
+                        upstream.clocks[step.item] = step.arrived_ms
+                        continue
+                    self._take(step, out)
+                except Exception as error:  # Whatever one step does, its neighbours go on.
+                    self.reject(topic, message.offset, index, item, error, out)
+        if taken:
+            self.totals["steps"] += taken
+            self._upstream.dirty[""] = None
+            self._unpublished |= self.baselines.dirty
+            self._make_room(out)
+
+    def advance(self, now_ms: int, out: Outputs) -> None:
+        if now_ms >= self._published_ms + _SNAPSHOT_EVERY_MS:
+            self._publish(now_ms, out)
+            clocks = self._upstream.rows[""].clocks
+            if self.context.live and len(clocks) >= self.context.partitions:
+                self._check_silence(min(clocks.values()), out)
+        super().advance(now_ms, out)
+
+    def finish(self, now_ms: int, out: Outputs) -> None:
+        self._publish(now_ms, out)
+        super().finish(now_ms, out)
+
+    def _take(self, step: Step, out: Outputs) -> None:
+        kind, agent_id = step.kind, step.agent_id
+        key = f"{agent_id}\0{step.session_id}"
+        visit = self.visits.rows.get(key)
+        if visit is None and kind == "end":
+            return
+        baseline = self.baselines.rows.get(agent_id) or self._new_baseline(agent_id)
+        self.baselines.dirty[agent_id] = None
+        if visit is not None:
+            self.visits.dirty[key] = None
+        elif kind == "finding":
+            visit = Visit()  # Its session has closed, and no `end` will come to free a new visit.
+        else:
+            visit = self.visits.put(key, Visit())
+            baseline.tally.sessions += 1
+            baseline.last_session_id = step.session_id
+        if step.source != REPEATABLE:
+            self._count(step, visit, baseline, out)
+
+        findings, score = list(step.findings or ()), 0.0
+        if kind == "start":
+            self._start(step, visit, baseline)
+        elif kind != "finding":
+            score = baseline.score(step, visit, self._lowest_threshold, findings)
+            if baseline.plugins:
+                self._run_plugins(step, visit, baseline, findings)
+        for finding in findings:
+            score = max(score, self._judge(finding, step, visit, baseline, out))
+        if score:
+            out.results.append(StepScore("score", step.session_id, agent_id, step.node_id, score))
+
+        if kind == "end":
+            self._learn(step, self.visits.pop(key), baseline, out)
+        elif len(visit.steps) >= MAX_UNLEARNT_STEPS:  # A session that goes on and on is learnt in stretches.
+            self._learn(step, visit, baseline, out)
+            visit.steps, visit.path, visit.flagged, visit.notes = [], visit.path[-1:], [], {}
+
+    def _count(self, step: Step, visit: Visit, baseline: Baseline, out: Outputs) -> None:
+        tally = baseline.tally
+        tally.steps += 1
+        if step.kind in _CALLS:
+            tally.calls += 1
+            tally.errors += step.error is not None
+            tally.tokens = min(tally.tokens + step.input_tokens + step.output_tokens, 2**62)
+        if step.arrived_ms > baseline.pulse.last_ms:
+            baseline.pulse.beat(step.arrived_ms)
+        if version := step.agent_version:
+            visit.version = version
+            if version not in baseline.changes.versions and self._learning:
+                is_first = not baseline.paths.graph.sessions
+                self._notice(baseline.changes.see_version(step.agent_id, version, is_first=is_first), step, out)
+
+    def _start(self, step: Step, visit: Visit, baseline: Baseline) -> None:
+        visit.started = True
+        visit.goal, key_id = step.detail
+        if key_id and key_id not in baseline.digest_key_ids:
+            baseline.digest_key_ids = [*baseline.digest_key_ids[-7:], key_id]
+
+    def _run_plugins(self, step: Step, visit: Visit, baseline: Baseline, findings: list[Finding]) -> None:
+        for plugin in baseline.plugins.values() if step.kind != "end" else ():
+            try:
+                findings += filter(None, [plugin.judge(step, visit)])
+            except Exception:  # A user's detector must not blind the others.
+                self.totals["detector_errors"] += 1
+
+    def _judge(self, finding: Finding, step: Step, visit: Visit, baseline: Baseline, out: Outputs) -> float:
+        """Alert if the finding calls for it, and return the score that it adds to its step."""
+        detector, subject, config = finding["detector"], finding["subject"], self.context.config
+        threshold = config.threshold_for(step.agent_id, detector, subject)
+        if threshold is None or self.context.controls.expects(detector, subject, step.agent_id):
+            return 0.0
+        if finding["score"] < threshold:
+            return finding["score"]
+        if baseline.is_habit(detector, pattern := f"{detector} {subject}", visit):
+            return 0.0
+        if detector not in visit.flagged:
+            visit.flagged.append(detector)
+        if pattern not in visit.alerted and len(visit.alerted) < MAX_ALERTS_PER_SESSION:
+            visit.alerted.append(pattern)
+            alert = self._alert(finding, step, out)
+            alert.sessions_since_last = baseline.tally.sessions - baseline.sessions_at_last_alert
+            baseline.sessions_at_last_alert = baseline.tally.sessions
+            baseline.tally.alerts += 1
+            accept_after_ms = 1000 * config.timeouts.accept_as_normal_s
+            if baseline.adapts(detector) and baseline.changes.outlasts(pattern, step.arrived_ms, accept_after_ms):
+                self._notice(change.accepted(step.agent_id, finding), step, out)
+        return finding["score"]
+
+    def _learn(self, step: Step, visit: Visit, baseline: Baseline, out: Outputs) -> None:
+        if not self._learning:
+            return
+        self._notice(baseline.changes.see_session(step.agent_id, visit), step, out)
+        baseline.learn(visit)
+        for plugin in baseline.plugins.values():
+            try:
+                plugin.learn(visit)
+            except Exception:
+                self.totals["detector_errors"] += 1
+
+    def _notice(self, notice: Finding | None, step: Step, out: Outputs) -> None:
+        if notice:
+            self.baselines.rows[step.agent_id].start_afresh()
+            self._alert(notice, step, out)
+
+    def _alert(self, finding: Finding, step: Step, out: Outputs) -> Alert:
+        alert = Alert.of(
+            finding,
+            session_id=step.session_id,
+            agent_id=step.agent_id,
+            node_id=step.node_id,
+            timestamp=step.timestamp or step.arrived_ms,
+            arrived_at=step.arrived_ms,
+        )
+        self.totals["alerts"] += 1
+        out.alerts.append(alert)
+        return alert
+
+    def _check_silence(self, now_ms: int, out: Outputs) -> None:
+        at_least_ms = 1000 * self.context.config.timeouts.silent_agent_s
+        for agent_id, baseline in self.baselines.rows.items():
+            if finding := baseline.pulse.check(agent_id, now_ms, at_least_ms):
+                self.baselines.dirty[agent_id] = None
+                step = Step(REPEATABLE, 0, 0, now_ms, "finding", baseline.last_session_id, agent_id)
+                self._judge(finding, step, Visit(), baseline, out)
+
+    def _publish(self, now_ms: int, out: Outputs) -> None:
+        self._published_ms = now_ms
+        for agent_id in self._unpublished if self.context.live else ():
+            if baseline := self.baselines.rows.get(agent_id):
+                out.results.append(AgentSnapshot("agent", agent_id, self.context.partition, now_ms, baseline.summary()))
+        self._unpublished = {}
+
+    def _new_baseline(self, agent_id: str) -> Baseline:
+        baseline = self.baselines.put(agent_id, Baseline())
+        baseline.bind(self.context.config.detectors)
+        return baseline
+
+    def _make_room(self, out: Outputs) -> None:
+        limits, rows = self.context.config.limits, self.baselines.rows
+        if len(rows) > limits.agents:
+            # Agents with a baseline outlast those without, so a flood of one-off ids cannot push them out.
+            ranked = sorted(rows, key=lambda key: (rows[key].is_warm, rows[key].pulse.last_ms, key))
+            for agent_id in ranked[: len(rows) - limits.agents * 7 // 8]:
+                self.baselines.pop(agent_id)
+                self._unpublished.pop(agent_id, None)
+                self.totals["agents_evicted"] += 1
+        if (excess := len(self.visits.rows) - limits.open_sessions * self.context.partitions) > 0:
+            for key in list(self.visits.rows)[: excess + limits.open_sessions // 16]:
+                self.visits.pop(key)
+                self.totals["sessions_evicted"] += 1

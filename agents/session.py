@@ -1,0 +1,218 @@
+"""One session's state, and how each of its records becomes at most one step."""
+
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import orjson
+from xxhash import xxh3_64_hexdigest
+
+from straywatch.detectors import tampering
+from straywatch.detectors.provenance import Provenance, goal_digests
+from straywatch.detectors.watch import Watch
+from straywatch.graph.chain import Chains
+from straywatch.graph.session import SessionGraph
+from straywatch.streams.fields import Json
+from straywatch.streams.primitives import as_step
+from straywatch.streams.records import (
+    Behaviour,
+    Call,
+    ChainSealed,
+    Diagnostic,
+    Record,
+    SessionStarted,
+    TraceEvent,
+)
+from straywatch.streams.steps import REPEATABLE, Finding, Kind, Step
+
+MAX_AGENTS = 64
+
+_DIAGNOSTIC_STEPS: dict[str, Kind] = {
+    "llm.call.completed": "model",
+    "llm.call.failed": "model",
+    "capability.completed": "tool",
+    "capability.failed": "tool",
+    "node.completed": "node",
+    "node.failed": "node",
+}
+_TYPE_NAME = re.compile(r"[A-Za-z_][\w.]{0,63}")
+
+Position = tuple[int, int, int, int]
+"""The first four fields of a `Step`: source, offset, item and arrival time."""
+
+
+@dataclass
+class Track:
+    """One agent's part in a session."""
+
+    watch: Watch = field(default_factory=Watch)
+    provenance: Provenance | None = None
+    """Only for senders that include values, and only while the session is open."""
+
+
+@dataclass
+class Session:
+    """Steps depend only on the order of the traces topic. Whatever depends on more is sent as `REPEATABLE`."""
+
+    id: str
+    agent_id: str | None = None
+    """The agent of its first record."""
+    last_arrived_ms: int = 0
+    started: bool = False
+    ended: bool = False
+    graph: SessionGraph = field(default_factory=SessionGraph)
+    chains: Chains = field(default_factory=Chains)
+    tracks: dict[str, Track] = field(default_factory=dict)
+
+    @property
+    def at_rest(self) -> bool:
+        """Whether nothing is under way, so that only a late or repeated record could need this session again."""
+        return not self.tracks
+
+    def take(self, record: Record, raw: Json, at: Position, steps: list[Step]) -> bool:
+        """Take one record. False if it is a repeat."""
+        if type(record) is ChainSealed or record.producer:  # type: ignore[union-attr]
+            if not self._verify(record, raw, at, steps):
+                return False
+        elif self.graph.add(*_identity(record, raw)):
+            self.chains.unchained += 1
+        else:
+            return False
+
+        if type(record) is TraceEvent:
+            if record.producer:
+                self.graph.add(record.node_id, record.parent_node_id)
+            if record.action_type == "ToolInvocation":
+                self._call("tool", record.tool or "", record.node_id, record, at, steps)
+            else:
+                self._primitive(record.action_type, record, at, steps)
+        elif type(record) is Diagnostic:
+            if kind := _DIAGNOSTIC_STEPS.get(record.type):
+                name = record.model if kind == "model" else record.tool or record.node_id
+                self._call(kind, name or "", record.call_id or record.node_id, record, at, steps)
+            elif record.type == "session.ended":
+                self.ended = True
+                self.close("ended", at[3], steps)
+        elif type(record) is SessionStarted:
+            self._start(record, at, steps)
+        elif type(record) is Behaviour:
+            self._primitive(record.type, record, at, steps)
+        return True
+
+    def close(self, why: str, now_ms: int, steps: list[Step]) -> None:
+        """Let the scoring stage learn this session, and let go of its values."""
+        for agent_id in self.tracks:
+            steps.append(Step(REPEATABLE, 0, 0, now_ms, "end", self.id, agent_id, name=why))
+        self.tracks = {}
+
+    def forget_values(self) -> None:
+        for track in self.tracks.values():
+            track.provenance = None
+
+    def report(self, finding: Finding, agent_id: str, node_id: str | None, timestamp: int, now_ms: int) -> Step:
+        """The step for a finding that no single trace released."""
+        return Step(
+            REPEATABLE, 0, 0, now_ms, "finding", self.id, agent_id, None, node_id, timestamp, findings=[finding]
+        )
+
+    def _verify(self, record: Record, raw: Json, at: Position, steps: list[Step]) -> bool:
+        chains, known_fault, is_new = self.chains, self.chains.fault, True
+        if isinstance(record, ChainSealed):
+            chains.seal(self.id, record.seal)
+        else:
+            is_new = chains.add(record, raw)
+        if chains.fault and chains.fault != known_fault:
+            finding = tampering.finding(chains.fault)
+            node_id = getattr(record, "node_id", None)
+            steps.append(self.report(finding, record.agent_id or "", node_id, record.timestamp or at[3], at[3]))
+        return is_new
+
+    def _track(self, agent_id: str, at: Position, steps: list[Step]) -> Track:
+        if len(self.tracks) >= MAX_AGENTS:
+            del self.tracks[oldest := next(iter(self.tracks))]
+            steps.append(Step(REPEATABLE, 0, 0, at[3], "end", self.id, oldest, name="evicted"))
+        track = self.tracks[agent_id] = Track()
+        return track
+
+    def _start(self, record: SessionStarted, at: Position, steps: list[Step]) -> None:
+        self.started = True
+        track = self.tracks.get(record.agent_id) or self._track(record.agent_id, at, steps)
+        digests = record.goal_digests
+        if record.goal and not record.digest_key_id:
+            goal = _as_text(record.goal)
+            track.provenance = track.provenance or Provenance()
+            track.provenance.set_goal(goal)
+            digests = goal_digests(goal, _word_digest)
+        who = (self.id, record.agent_id, record.agent_version)
+        steps.append(Step(*at, "start", *who, None, record.timestamp, detail=(digests or [], record.digest_key_id)))
+
+    def _call(self, kind: Kind, name: str, node_id: str | None, call: Call, at: Position, steps: list[Step]) -> None:
+        agent_id = call.agent_id
+        track = self.tracks.get(agent_id) or self._track(agent_id, at, steps)
+        error = call.error_type or (_error_type(call.error) if call.error else None)
+        if not error and type(call) is Diagnostic and call.type.endswith(".failed"):
+            error = "error"
+        tokens_in, tokens_out = (usage.input_tokens, usage.output_tokens) if (usage := call.usage) else (0, 0)
+        input_digest, output_digest, size = call.input_digest, call.output_digest, call.output_size
+        detail: Any = call.signals
+        if kind == "tool" and input_digest is None:  # The sender left it to us to read the values, if it sent any.
+            provenance = track.provenance = track.provenance or Provenance()
+            if call.input is not None:
+                input_digest = xxh3_64_hexdigest(orjson.dumps(call.input, option=orjson.OPT_SORT_KEYS))
+            detail = provenance.signals(name, call.input)
+            if call.output is not None:
+                text = _as_text(call.output)
+                provenance.remember(name, text)
+                output = text.encode()
+                output_digest, size = xxh3_64_hexdigest(output), size or len(output)
+        findings = track.watch.observe(kind, name, input_digest, output_digest, error, detail)
+        # fmt: off
+        steps.append(Step(
+            *at, kind, self.id, agent_id, call.agent_version, node_id, call.timestamp,
+            name, call.duration_ms, error, tokens_in, tokens_out, size, detail, findings,
+        ))
+        # fmt: on
+
+    def _primitive(self, primitive: str, record: TraceEvent | Behaviour, at: Position, steps: list[Step]) -> None:
+        agent_id = record.agent_id or next(reversed(self.tracks), None)
+        if agent_id is None:
+            return
+        data, node_id = record.data, record.node_id
+        digests: tuple[str | None, str | None] = (None, None)
+        duration_ms = None
+        if primitive != "ToolInvocation":
+            kind, name, detail = as_step(primitive, data.model_dump(exclude_defaults=True) if data else {})
+        elif data and (node_id is None or self.graph.add(node_id)):
+            kind, name, detail, duration_ms = "tool", data.tool or "", None, data.latency_ms
+            digests = (data.input_hash, data.output_hash)
+        else:
+            return  # It only annotates a call that has been counted.
+        track = self.tracks.get(agent_id) or self._track(agent_id, at, steps)
+        findings = track.watch.observe(kind, name, *digests, None, detail)
+        who, timestamp = (self.id, agent_id, record.agent_version), record.timestamp or at[3]
+        steps.append(Step(*at, kind, *who, node_id, timestamp, name, duration_ms, detail=detail, findings=findings))
+
+
+def _identity(record: Record, raw: Json) -> tuple[str, str | None]:
+    """How an unchained record is told from a repeat, and its parent: by its own id, or else by all that it says."""
+    if type(record) is TraceEvent:
+        return record.node_id, record.parent_node_id
+    if type(record) is Diagnostic and record.call_id:
+        return f"{record.type} {record.call_id}", record.parent_node_id
+    return xxh3_64_hexdigest(orjson.dumps(raw, option=orjson.OPT_SORT_KEYS)), None
+
+
+def _as_text(value: Any) -> str:
+    return value if type(value) is str else orjson.dumps(value, option=orjson.OPT_SORT_KEYS).decode()
+
+
+@lru_cache(maxsize=16_384)
+def _word_digest(word: str) -> str:
+    return xxh3_64_hexdigest(word.encode())[:8]
+
+
+def _error_type(error: Any) -> str:
+    """An error's text is a value, so only a name that is given as such may go on."""
+    name = (error.get("type") or error.get("name")) if type(error) is dict else None
+    return name if type(name) is str and _TYPE_NAME.fullmatch(name) else "error"

@@ -1,0 +1,119 @@
+"""The session stage: validates records, keeps their sessions, and reduces each event to a step."""
+
+from collections.abc import Iterable
+
+from straywatch.agents.session import Session
+from straywatch.agents.stage import Context, Message, Outputs, Stage
+from straywatch.agents.tables import Archive, Table, freeze, thaw
+from straywatch.streams import codec
+from straywatch.streams.records import Fact
+from straywatch.streams.results import SessionVerdict
+from straywatch.streams.steps import REPEATABLE, Step
+from straywatch.streams.topics import Topic
+
+_SWEEP_EVERY_MS = 1000
+
+
+class SessionStage(Stage):
+    """Keyed by session. A session at rest is archived, so that its late and repeated records are still known."""
+
+    name = "session"
+    inputs = (Topic.TRACES, Topic.FACTS)
+    checkpoints = Topic.SESSION_CHECKPOINTS
+
+    def __init__(self, context: Context) -> None:
+        self.open = Table(Session)
+        self.closed = Archive(context.config.limits.closed_session_bytes)
+        super().__init__(context, open=self.open, closed=self.closed)
+        self._swept_ms = self._clock_sent_ms = 0
+
+    def knows(self, session_id: str) -> bool:
+        return session_id in self.open.rows or session_id in self.closed.rows
+
+    def apply(self, topic: Topic, messages: Iterable[Message], arrived_ms: int, out: Outputs) -> None:
+        on_facts = topic is Topic.FACTS
+        source, limit = 2 * self.context.partition + on_facts, self.context.config.limits.record_bytes
+        steps, touched, taken, repeats = out.steps, dict[str, Session](), 0, 0
+        for message in messages:
+            value, offset = message.value or b"", message.offset
+            try:
+                items = codec.split(value, limit) if isinstance(value, bytes) else value
+            except codec.BadRecord as error:
+                self.reject(topic, offset, None, value, error, out)
+                continue
+            for index, item in enumerate(items):
+                try:
+                    record = codec.validate(item)
+                    if (type(record) is Fact) != on_facts:
+                        raise codec.BadRecord(f"this record belongs on the {'traces' if on_facts else 'facts'} topic")
+                    if (session_id := record.session_id) is None:
+                        self.totals["without_session"] += 1
+                        continue
+                    if (session := touched.get(session_id)) is None:
+                        session = touched[session_id] = self._session(session_id, record.agent_id)
+                    if session.take(record, item, (source, offset, index, arrived_ms), steps):
+                        taken += 1
+                    else:
+                        repeats += 1
+                except Exception as error:  # Whatever one item does, its neighbours go on.
+                    self.reject(topic, offset, index, value if len(items) == 1 else item, error, out)
+        self.totals["facts" if on_facts else "traces"] += taken
+        self.totals["repeats"] += repeats
+        for session in touched.values():
+            session.last_arrived_ms = max(session.last_arrived_ms, arrived_ms)
+            self._put_back(session, out)
+        if (excess := len(self.open.rows) - self.context.config.limits.open_sessions) > 0:
+            self._evict(excess + len(self.open.rows) // 16, arrived_ms, out)
+
+    def advance(self, now_ms: int, out: Outputs) -> None:
+        if now_ms >= self._swept_ms + _SWEEP_EVERY_MS:
+            self._swept_ms = now_ms
+            self._sweep(now_ms, out)
+        # Every scoring partition hears from every session partition, so the pace slows as there are more of them.
+        if now_ms >= self._clock_sent_ms + max(5000, 250 * self.context.partitions):
+            self._clock_sent_ms = now_ms
+            out.steps.append(Step(REPEATABLE, 0, self.context.partition, now_ms, "clock", "", ""))
+        super().advance(now_ms, out)
+
+    def finish(self, now_ms: int, out: Outputs) -> None:
+        for session in list(self.open.rows.values()):
+            self._close(session, "finished", now_ms, out)
+        super().finish(now_ms, out)
+
+    def _session(self, session_id: str, agent_id: str | None) -> Session:
+        if session := self.open.rows.get(session_id):
+            return session
+        if session_id in self.closed.rows:
+            return thaw(Session, self.closed.pop(session_id))
+        self.totals["sessions"] += 1
+        return Session(session_id, agent_id)
+
+    def _put_back(self, session: Session, out: Outputs) -> None:
+        if session.at_rest:
+            self._archive(session, out)
+        else:
+            self.open.put(session.id, session)
+
+    def _archive(self, session: Session, out: Outputs) -> None:
+        if session.id in self.open.rows:
+            self.open.pop(session.id)
+        self.totals["sessions_forgotten"] += self.closed.put(session.id, freeze(session))
+        whole = session.ended or not session.started
+        verdict = session.chains.verdict(ended=whole, trusted_keys=self.context.controls.trusted_keys)
+        out.results.append(SessionVerdict("session", session.id, session.agent_id, verdict, session.ended))
+
+    def _close(self, session: Session, why: str, now_ms: int, out: Outputs) -> None:
+        session.close(why, now_ms, out.steps)
+        self._archive(session, out)
+
+    def _sweep(self, now_ms: int, out: Outputs) -> None:
+        idle_since_ms = now_ms - 1000 * self.context.config.timeouts.idle_session_s
+        for session in [s for s in self.open.rows.values() if s.last_arrived_ms < idle_since_ms]:
+            self._close(session, "idle" if self.context.live else "finished", now_ms, out)
+        for session_id in self.context.controls.erased_sessions & self.open.rows.keys():
+            self.open.put(session_id, self.open.rows[session_id]).forget_values()
+
+    def _evict(self, count: int, now_ms: int, out: Outputs) -> None:
+        self.totals["sessions_evicted"] += count
+        for session in sorted(self.open.rows.values(), key=lambda s: (s.last_arrived_ms, s.id))[:count]:
+            self._close(session, "evicted", now_ms, out)

@@ -1,0 +1,136 @@
+"""What a stage is: a deterministic state machine with no I/O and no clock, so that any host can run it."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import orjson
+
+from straywatch.agents.config import Config
+from straywatch.agents.tables import Row, Saved
+from straywatch.streams.alerts import Alert, DeadLetter
+from straywatch.streams.codec import BadRecord
+from straywatch.streams.control import Controls
+from straywatch.streams.incidents import Incident
+from straywatch.streams.results import Result, Totals
+from straywatch.streams.steps import Step
+from straywatch.streams.topics import Topic
+
+_TOTALS = "totals"
+_TOTALS_EVERY_MS = 2000
+
+
+class Message(Protocol):
+    """One record of an input topic. aiokafka's records fit as they are."""
+
+    @property
+    def offset(self) -> int: ...
+
+    @property
+    def value(self) -> Any:
+        """The record's bytes or, within one process, its items."""
+
+
+class Items(NamedTuple):
+    """A message that needs no parsing."""
+
+    offset: int
+    value: Sequence[Any]
+
+
+@dataclass
+class Outputs:
+    """What stages have produced and a host has yet to deliver."""
+
+    steps: list[Step] = field(default_factory=list)
+    alerts: list[Alert] = field(default_factory=list)
+    incidents: list[Incident] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    dead_letters: list[DeadLetter] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where one instance of a stage stands."""
+
+    config: Config = field(default_factory=Config)
+    controls: Controls = field(default_factory=Controls)
+    partition: int = 0
+    partitions: int = 1
+    topic_prefix: str = "straywatch"
+    live: bool = True
+    """False for files, which may be excerpts: there, silence means nothing."""
+
+
+class Stage(ABC):
+    """One partition of a stage.
+
+    A host delivers the outputs before it saves the state that made them. After a crash it restores the last saved
+    state and replays the input from there, so outputs may repeat and the next stage must tell.
+    """
+
+    name: ClassVar[str]
+    inputs: ClassVar[tuple[Topic, ...]]
+    checkpoints: ClassVar[Topic]
+
+    def __init__(self, context: Context, **tables: Saved) -> None:
+        self.context = context
+        self.totals: Counter[str] = Counter()
+        self._tables = tables
+        self._told: tuple[int, dict[str, int]] = (0, {})
+
+    @abstractmethod
+    def apply(self, topic: Topic, messages: Iterable[Message], arrived_ms: int, out: Outputs) -> None:
+        """Take the next messages of one input, all of which had arrived by `arrived_ms`. Bad input never raises."""
+
+    def advance(self, now_ms: int, out: Outputs) -> None:
+        """Learn that all input up to `now_ms` has been applied, and do what is due. Time never goes back."""
+        if now_ms >= self._told[0] + _TOTALS_EVERY_MS and self.totals != self._told[1]:
+            self.report(now_ms, out)
+
+    def finish(self, now_ms: int, out: Outputs) -> None:
+        """Learn that no more input will come, as at the end of a file."""
+        self.report(now_ms, out)
+
+    def report(self, now_ms: int, out: Outputs) -> None:
+        self._told = (now_ms, dict(self.totals))
+        out.results.append(Totals("totals", self.name, self.context.partition, now_ms, self._told[1]))
+
+    @property
+    def changed(self) -> bool:
+        """Whether any entity has changed since the last `save`."""
+        return any(table.dirty for table in self._tables.values())
+
+    def save(self, *, whole: bool = False) -> list[Row]:
+        """The rows that changed since the last call, or with `whole` every row."""
+        rows = [Row(name, *row) for name, table in self._tables.items() for row in table.save(whole=whole)]
+        return [*rows, Row(_TOTALS, "", orjson.dumps(self.totals))]
+
+    def discard_changes(self) -> None:
+        """For a host that never saves, so that the list of changes does not grow."""
+        for table in self._tables.values():
+            table.dirty.clear()
+
+    def restore(self, rows: Iterable[Row]) -> None:
+        """Load into a new stage what `save` gave, in order. A later row replaces an earlier one."""
+        latest: dict[tuple[str, str], bytes] = {}
+        for table, key, value in rows:
+            latest.pop((table, key), None)
+            if value is not None:
+                latest[table, key] = value
+        self.totals.update(orjson.loads(latest.pop((_TOTALS, ""), b"{}")))
+        for (table, key), value in latest.items():
+            self._tables[table].load(key, value)
+
+    def reject(self, topic: Topic, offset: int, index: int | None, value: Any, why: Exception, out: Outputs) -> None:
+        """Send a record, or one item of it, to the dead-letter topic."""
+        reason = str(why) if isinstance(why, BadRecord) else f"the {self.name} stage raised {type(why).__name__}"
+        try:
+            text = value if isinstance(value, bytes) else orjson.dumps(value, default=list)
+        except orjson.JSONEncodeError:  # Nested too deeply to write. Its position still says where it is.
+            text = b""
+        self.totals["dead_letters"] += 1
+        name = f"{self.context.topic_prefix}.{topic}"
+        out.dead_letters.append(DeadLetter.of(text, reason, name, self.context.partition, offset, index))

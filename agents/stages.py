@@ -1,0 +1,12 @@
+"""The stages that every host runs, in the order that records pass through them."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from straywatch.agents.incident_stage import IncidentStage
+from straywatch.agents.scoring_stage import ScoringStage
+from straywatch.agents.session_stage import SessionStage
+
+StageType: TypeAlias = type[SessionStage | ScoringStage | IncidentStage]
+
+STAGES: Sequence[StageType] = (SessionStage, ScoringStage, IncidentStage)

@@ -1,0 +1,111 @@
+"""A stage's state: entities by key, which know what has changed and save as plain JSON."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
+
+import orjson
+from pydantic import TypeAdapter
+
+_Entity = TypeVar("_Entity")
+
+
+class Row(NamedTuple):
+    """One entity as JSON. No value means that it is gone."""
+
+    table: str
+    key: str
+    value: bytes | None
+
+
+class Saved(Protocol):
+    """What a checkpoint needs of a table."""
+
+    dirty: dict[str, None]
+
+    def save(self, *, whole: bool) -> Iterator[tuple[str, bytes | None]]: ...
+
+    def load(self, key: str, value: bytes) -> None: ...
+
+
+def _plain(value: Any) -> Any:
+    return value.state() if hasattr(value, "state") else list(value)
+
+
+def freeze(entity: object) -> bytes:
+    """Write a dataclass as JSON. A field that is not plain data provides `state()`, or is iterable."""
+    return orjson.dumps(entity, default=_plain, option=orjson.OPT_NON_STR_KEYS)
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def thaw(kind: type[_Entity], value: bytes) -> _Entity:
+    """Read what `freeze` wrote. A field that has been added since takes its default."""
+    entity: _Entity = _adapter(cast(type, kind)).validate_json(value)
+    return entity
+
+
+class Table(Generic[_Entity]):
+    """Live dataclasses. Whoever changes, adds or removes one puts its key in `dirty`."""
+
+    def __init__(self, kind: type[_Entity], on_load: Callable[[_Entity], None] | None = None) -> None:
+        self._kind, self._on_load = kind, on_load
+        self.rows: dict[str, _Entity] = {}
+        self.dirty: dict[str, None] = {}
+
+    def put(self, key: str, entity: _Entity) -> _Entity:
+        self.rows[key] = entity
+        self.dirty[key] = None
+        return entity
+
+    def pop(self, key: str) -> _Entity:
+        self.dirty[key] = None
+        return self.rows.pop(key)
+
+    def save(self, *, whole: bool) -> Iterator[tuple[str, bytes | None]]:
+        dirty, self.dirty = self.dirty, {}
+        for key in self.rows if whole else dirty:
+            entity = self.rows.get(key)
+            yield key, None if entity is None else freeze(entity)
+
+    def load(self, key: str, value: bytes) -> None:
+        self.rows[key] = thaw(self._kind, value)
+        if self._on_load:
+            self._on_load(self.rows[key])
+
+
+class Archive:
+    """Frozen entities that are seldom needed again. Past a size, the oldest are forgotten."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.rows: OrderedDict[str, bytes] = OrderedDict()
+        self.dirty: dict[str, None] = {}
+        self._room = max_bytes
+
+    def put(self, key: str, value: bytes) -> int:
+        """Add a key that is not here, and return how many others made way for it."""
+        self.load(key, value)
+        self.dirty[key] = None
+        evicted = 0
+        while self._room < 0:
+            self.pop(next(iter(self.rows)))
+            evicted += 1
+        return evicted
+
+    def pop(self, key: str) -> bytes:
+        value = self.rows.pop(key)
+        self._room += len(value)
+        self.dirty[key] = None
+        return value
+
+    def save(self, *, whole: bool) -> Iterator[tuple[str, bytes | None]]:
+        dirty, self.dirty = self.dirty, {}
+        return iter(self.rows.items()) if whole else ((key, self.rows.get(key)) for key in dirty)
+
+    def load(self, key: str, value: bytes) -> None:
+        self.rows[key] = value
+        self._room -= len(value)

@@ -1,0 +1,156 @@
+"""The partitions that a worker holds, and the Kafka clients that serve them."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+
+from aiokafka import ConsumerRecord, TopicPartition
+
+from straywatch.agents.checkpoint import CheckpointLog
+from straywatch.agents.driver import Progress
+from straywatch.agents.outbox import Outbox
+from straywatch.agents.partition import Partition
+from straywatch.agents.stage import Context
+from straywatch.agents.stages import StageType
+from straywatch.streams import kafka
+from straywatch.streams.cluster import Cluster, ClusterError
+from straywatch.streams.topics import Topic
+
+logger = logging.getLogger(__name__)
+
+Slot = tuple[StageType, int]
+
+_MAX_UNDELIVERED_STEPS = 5000
+_MAX_GAP_READ = 10_000
+_IDLE_CHECKPOINT_MS = 30_000
+
+
+def wall_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+@dataclass
+class Held:
+    """A partition, with its checkpoint log."""
+
+    partition: Partition
+    log: CheckpointLog
+    stuck_at: dict[Topic, int] = field(default_factory=dict)
+
+
+class Tenure:
+    """Lasts until something fails. Then it is thrown away whole, and a new one starts from the last checkpoints."""
+
+    def __init__(self, cluster: Cluster, context: Context) -> None:
+        self.held: dict[Slot, Held] = {}
+        self.outbox = Outbox(cluster, context.partitions, context.config.shards)
+        self._cluster, self._context = cluster, context
+        self._logs: dict[Slot, CheckpointLog] = {}
+        self._reader = kafka.new_reader(cluster)
+        self._reading = asyncio.Lock()
+
+    async def start(self) -> None:
+        await kafka.start(self.outbox.producer, self._cluster)
+        await kafka.start(self._reader, self._cluster)
+
+    async def close(self) -> None:
+        await asyncio.gather(
+            self._release(list(self._logs)), kafka.stop(self.outbox.producer), kafka.stop(self._reader)
+        )
+
+    async def hold(self, slots: set[Slot]) -> None:
+        """Let go of other partitions and restore the new ones. Those that stay are not read again."""
+        await self._release(self._logs.keys() - slots)
+        async with asyncio.TaskGroup() as tasks:
+            for slot in slots - self.held.keys():
+                tasks.create_task(self._restore(slot))
+
+    async def apply(self, slot: Slot, topic: Topic, batch: list[ConsumerRecord]) -> None:
+        """Take one fetch, after whatever Faust skipped before it."""
+        if not (held := self.held.get(slot)):
+            return
+        while held.partition.positions[topic] < batch[0].offset and self.held.get(slot) is held:
+            await self._read_gap(slot, held, topic, batch[0].offset)
+        if self.held.get(slot) is held:
+            held.partition.apply(topic, batch, wall_ms(), self.outbox.out)
+            held.partition.advance(self.outbox.out)
+        if len(self.outbox.out.steps) > _MAX_UNDELIVERED_STEPS:
+            await self.outbox.deliver()
+
+    async def tick(self, progress: Callable[[TopicPartition], Progress | None]) -> None:
+        """Move the clocks, and fetch what Faust dropped with nothing after it."""
+        for slot, held in list(self.held.items()):
+            partition = held.partition
+            for topic in partition.stage.inputs:
+                if not (known := progress(TopicPartition(self._cluster.name(topic), slot[1]))):
+                    continue
+                partition.heard(known.as_of_ms)
+                position = partition.positions[topic]
+                if position >= known.end:
+                    partition.caught_up(topic, known.as_of_ms)
+                elif position < known.handed_over:
+                    if held.stuck_at.get(topic) == position:
+                        await self._read_gap(slot, held, topic, known.handed_over)
+                    held.stuck_at[topic] = position
+            if self.held.get(slot) is held:
+                partition.advance(self.outbox.out)
+        await self.outbox.deliver(results=True)
+
+    async def checkpoint(self) -> None:
+        """Save every partition that has moved. Input keeps flowing meanwhile."""
+        async with asyncio.TaskGroup() as tasks:
+            for held in list(self.held.values()):
+                tasks.create_task(self._checkpoint(held))
+
+    async def _checkpoint(self, held: Held) -> None:
+        partition, last = held.partition, held.log.manifest
+        # Clock steps move the positions of an idle worker too, and are not worth a transaction each.
+        moved = any(at != last.positions.get(t) for t, at in partition.positions.items() if t is not Topic.STEPS)
+        if not (moved or partition.stage.changed or partition.clock_ms > last.clock_ms + _IDLE_CHECKPOINT_MS):
+            return
+        whole = held.log.wants_snapshot
+        rows, positions, clock_ms = partition.stage.save(whole=whole), dict(partition.positions), partition.clock_ms
+        await self.outbox.deliver(results=True)  # Outputs are durable before the state that made them.
+        await held.log.write(rows, positions, clock_ms, whole=whole)
+
+    async def _restore(self, slot: Slot) -> None:
+        kind, number = slot
+        log = self._logs[slot] = CheckpointLog(self._cluster, kind.checkpoints, number)
+        stage = kind(replace(self._context, partition=number))
+        stage.restore(await log.open())
+        positions = {}
+        for topic in kind.inputs:
+            tp = TopicPartition(self._cluster.name(topic), number)
+            if (position := log.manifest.positions.get(topic)) is None:
+                position = (await self._reader.beginning_offsets([tp]))[tp]
+            elif position > (await self._reader.end_offsets([tp]))[tp]:
+                raise ClusterError(f"{tp.topic} ends before its checkpoint; if it was made anew, delete every topic")
+            positions[topic] = position
+        self.held[slot] = Held(Partition(stage, positions, log.manifest.clock_ms), log)
+
+    async def _release(self, slots: Iterable[Slot]) -> None:
+        for slot in slots:
+            self.held.pop(slot, None)
+        await asyncio.gather(*[self._logs.pop(slot).close() for slot in slots])
+
+    async def _read_gap(self, slot: Slot, held: Held, topic: Topic, end: int) -> None:
+        """Read a bounded stretch from the partition's position towards `end`."""
+        tp, partition = TopicPartition(self._cluster.name(topic), slot[1]), held.partition
+        async with self._reading:
+            first = (await self._reader.beginning_offsets([tp]))[tp]
+            if (lost := first - partition.positions[topic]) > 0:
+                logger.error("DATA LOST: retention removed %d unread offsets of %s-%d", lost, *tp)
+                partition.stage.totals["lost_to_retention"] += lost
+                partition.skip_to(topic, first)
+            start = partition.positions[topic]
+            end = min(end, start + _MAX_GAP_READ)
+            async with aclosing(kafka.read(self._reader, {tp: start}, {tp: end})) as batches:
+                async for batch in batches:
+                    if self.held.get(slot) is not held:
+                        return
+                    partition.apply(topic, batch, wall_ms(), self.outbox.out)
+                    await self.outbox.deliver()
+            partition.skip_to(topic, end)

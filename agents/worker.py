@@ -1,0 +1,178 @@
+"""Hosts every stage on Kafka, as Faust agents."""
+
+import asyncio
+import gc
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiokafka.errors import KafkaError
+from faust.types import StreamT
+
+from straywatch.agents.config import Config
+from straywatch.agents.driver import App
+from straywatch.agents.stage import Context
+from straywatch.agents.stages import STAGES, StageType
+from straywatch.agents.tenure import Slot, Tenure
+from straywatch.streams.cluster import Cluster, Unreachable
+from straywatch.streams.control_log import follow_decisions
+
+logger = logging.getLogger(__name__)
+
+TICK_S = 0.5
+CHECKPOINT_EVERY_S = 4.0
+_RETRY_AFTER_S = 2.0  # Long enough for a fenced worker to hear of the rebalance, so that it does not fence back.
+_KAFKA_TIMEOUT_S = 60.0
+_HAND_OVER_TIMEOUT_S = 6.0
+
+_PASSING = (KafkaError, Unreachable, OSError)
+
+
+class Worker:
+    """Every event counts once, through joins, stops and crashes. Outputs may repeat, with the same ids.
+
+    When Kafka fails it or a new owner fences it, the worker drops its state and starts again from its checkpoints.
+    Any other error stops it, because the state could be half changed.
+    """
+
+    def __init__(self, cluster: Cluster, config: Config, partitions: int) -> None:
+        self.cluster = cluster
+        self.context = Context(config, partitions=partitions, topic_prefix=cluster.topic_prefix)
+        self.app = App(cluster)
+        self.tenure: Tenure | None = None
+        self._assigned: set[Slot] | None = None
+        """None while the group rebalances."""
+        self._ready = asyncio.Event()
+        self._has_outputs = asyncio.Event()
+        self._changing = asyncio.Lock()
+        """Held to restore or to checkpoint, which must not overlap."""
+        self._retry_at = 0.0
+        self._outcome: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+        for stage in STAGES:
+            self._add_agent(stage)
+        self.app.on_partitions_revoked.connect(self._on_revoked)
+        self.app.on_rebalance_complete.connect(self._on_assigned)
+        self.app.timer(TICK_S)(self._tick)
+        self.app.timer(CHECKPOINT_EVERY_S)(self._checkpoint)
+
+    async def run(self) -> None:
+        """Work until `stop` is called, or raise what made work impossible."""
+        loaded = asyncio.Event()
+        jobs = [
+            follow_decisions(self.cluster, self.context.controls.apply, loaded),
+            self._faust(loaded),
+            self._deliver(),
+        ]
+        tasks = [asyncio.create_task(job) for job in jobs]
+        try:
+            done, _ = await asyncio.wait([self._outcome, *tasks], return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            await self._on_revoked()
+            for task in tasks:
+                task.cancel()
+            await self._discard(self.tenure)
+            await asyncio.wait([asyncio.create_task(self.app.stop())], timeout=_HAND_OVER_TIMEOUT_S)
+
+    def stop(self) -> None:
+        """Checkpoint, leave the group, and let `run` return."""
+        if not self._outcome.done():
+            self._outcome.set_result(None)
+
+    def _add_agent(self, stage: StageType) -> None:
+        topics = {self.cluster.name(topic): topic for topic in stage.inputs}
+
+        async def agent(stream: StreamT[Any]) -> None:  # It never yields: Faust would reply to any topic in a header.
+            async for batch in stream:
+                await self._ready.wait()
+                if tenure := self.tenure:
+                    async with self._guard(tenure, timeout_s=None):
+                        await tenure.apply((stage, batch[0].partition), topics[batch[0].topic], batch)
+                    self._has_outputs.set()
+
+        self.app.agent(self.app.topic(*topics, value_serializer="raw", acks=False), name=stage.name)(agent)
+
+    async def _faust(self, controls_loaded: asyncio.Event) -> None:
+        await controls_loaded.wait()
+        # What is alive now lives for good, and the stages' state holds no cycles: collect seldom.
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 100)
+        await self.app.start()
+        while not self.app.should_stop:  # noqa: ASYNC110 (Faust has no event that a crash sets too.)
+            await asyncio.sleep(TICK_S)
+        raise RuntimeError("Faust stopped") from self.app.crash_reason
+
+    async def _deliver(self) -> None:
+        while await self._has_outputs.wait():
+            self._has_outputs.clear()
+            if tenure := self.tenure:
+                async with self._guard(tenure):
+                    await tenure.outbox.deliver()
+
+    async def _on_revoked(self, *_: Any, **__: Any) -> None:
+        self._assigned = None
+        self._ready.clear()
+        if tenure := self.tenure:
+            async with self._guard(tenure, _HAND_OVER_TIMEOUT_S), self._changing:
+                await tenure.checkpoint()
+
+    async def _on_assigned(self, *_: Any, **__: Any) -> None:
+        if self._outcome.done():
+            return
+        assigned = self.app.consumer.assignment()
+        firsts = {self.cluster.name(stage.inputs[0]): stage for stage in STAGES}
+        self._assigned = {(firsts[tp.topic], tp.partition) for tp in assigned if tp.topic in firsts}
+        await self._restore()
+
+    async def _restore(self) -> None:
+        async with self._changing:
+            if (slots := self._assigned) is None or self._ready.is_set():
+                return
+            is_new, tenure = self.tenure is None, self.tenure or Tenure(self.cluster, self.context)
+            self.tenure = tenure
+            async with self._guard(tenure, timeout_s=None):
+                if is_new:
+                    await tenure.start()
+                await tenure.hold(slots)
+                if self._assigned is slots and self.tenure is tenure:
+                    self._ready.set()
+                    owned = {stage.name: sorted(n for kind, n in slots if kind is stage) for stage in STAGES}
+                    logger.info("ready with partitions %s", owned)
+
+    async def _tick(self, *_: Any) -> None:
+        if self._ready.is_set() and (tenure := self.tenure):
+            async with self._guard(tenure):
+                await tenure.tick(self.app.progress)
+        elif asyncio.get_running_loop().time() >= self._retry_at:
+            await self._restore()
+
+    async def _checkpoint(self, *_: Any) -> None:
+        async with self._changing:
+            if self._ready.is_set() and (tenure := self.tenure):
+                async with self._guard(tenure):
+                    await tenure.checkpoint()
+
+    @asynccontextmanager
+    async def _guard(self, tenure: Tenure, timeout_s: float | None = _KAFKA_TIMEOUT_S) -> AsyncIterator[None]:
+        """Keep errors from Faust, which would restart the agent on half-changed state."""
+        try:
+            async with asyncio.timeout(timeout_s):
+                yield
+        except Exception as error:
+            if self.tenure is not tenure:
+                return  # What it was waiting for has been closed.
+            cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+            if isinstance(cause, _PASSING):
+                logger.warning("starting again from the last checkpoints after %r", cause)
+            elif not self._outcome.done():
+                self._outcome.set_exception(cause)
+            await self._discard(tenure)
+
+    async def _discard(self, tenure: Tenure | None) -> None:
+        self.tenure = None
+        self._ready.clear()
+        self._retry_at = asyncio.get_running_loop().time() + _RETRY_AFTER_S
+        if tenure:
+            await tenure.close()

@@ -1,0 +1,31 @@
+"""How alerts and problems look on a terminal."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from straywatch.streams.alerts import Alert
+from straywatch.streams.text import printable
+
+_COLOURS = {"critical": "red", "warning": "yellow", "notice": "cyan"}
+
+
+def clock_time(epoch_ms: int) -> str:
+    return f"{datetime.fromtimestamp(epoch_ms // 1000, UTC):%Y-%m-%d %H:%M:%SZ}"
+
+
+def print_alert(alert: Alert) -> None:
+    where = [f"session {alert.session_id}"] if alert.session_id else []
+    where += [f"step {alert.node_id}"] if alert.node_id else []
+    lines = [
+        click.style(f"{alert.severity.upper():<8} {alert.anomaly_score:.2f}  ", fg=_COLOURS[alert.severity], bold=True)
+        + click.style(printable(alert.agent_id), bold=True)
+        + click.style("  " + printable("  ".join([*where, clock_time(alert.timestamp)])), dim=True),
+        *(f"  {printable(reason.detector)}: {printable(reason.message)}" for reason in alert.reasons),
+    ]
+    click.echo("\n".join(lines))
+
+
+def print_problem(path: Path, line: int, cause: str) -> None:
+    click.echo(printable(f"{path}:{line}: {cause}"), err=True)

@@ -1,0 +1,46 @@
+"""What a detector with a baseline is. The scoring stage keeps one of each for every agent."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Protocol
+
+from straywatch.graph.behaviour import START
+from straywatch.streams.steps import Finding, Kind, Step
+
+WARM_UP_SESSIONS = 30
+
+
+@dataclass
+class Visit:
+    """One agent's part in one open session: all that came before the step being scored."""
+
+    goal: list[str] = field(default_factory=list)
+    """Digests of the goal's words."""
+    started: bool = False
+    version: str | None = None
+    label: str = START
+    """The behaviour graph's label for the step being scored."""
+    path: list[str] = field(default_factory=lambda: [START])
+    steps: list[Step] = field(default_factory=list)
+    """The steps that have yet to be learnt."""
+    notes: dict[str, float] = field(default_factory=dict)
+    """Detectors' running figures for this session, each under a key that starts with the detector's name."""
+    flagged: list[str] = field(default_factory=list)
+    """The detectors that reached their threshold on those steps. If there are any, the steps are not normal."""
+    alerted: list[str] = field(default_factory=list)
+    """The alerts already raised."""
+
+
+class Detector(Protocol):
+    """Deterministic and bounded, with all its state in dataclass fields, which is how it is checkpointed."""
+
+    name: ClassVar[str]
+    kinds: ClassVar[frozenset[Kind]]
+
+    def score(self, step: Step, visit: Visit) -> float:
+        """The step's rarity (see `scale`), from what came before it. 0 for nothing of note."""
+
+    def explain(self, step: Step, visit: Visit, score: float) -> Finding:
+        """Why. Called straight after `score`, and only for a step that may alert."""
+
+    def learn(self, visit: Visit) -> None:
+        """Take the visit's steps, which are normal unless `visit.flagged`."""

@@ -1,0 +1,86 @@
+"""A tool or model that has begun to fail more than it usually does, across sessions."""
+
+from dataclasses import dataclass, field
+from math import log
+from typing import ClassVar
+
+from straywatch.detectors.base import Visit
+from straywatch.detectors.moments import Moments
+from straywatch.detectors.scale import ALERT_RARITY
+from straywatch.graph.bounds import prune
+from straywatch.streams.steps import Evidence, Finding, Kind, Step
+
+MAX_TOOLS = 1024
+
+_ALERT_NATS = 11.0  # Chance reaches this about once in 60,000 calls.
+_MAX_NATS = 16.0  # So that it falls back soon after the tool recovers.
+_SUSPECT_NATS = 4.0
+_PER_SESSION = 2  # Retries of one bad input are not independent failures.
+
+
+@dataclass
+class Record:
+    """One tool's usual share of failures, and the evidence that the share has risen."""
+
+    usual: Moments = field(default_factory=Moments)
+    nats: float = 0.0
+    calls: int = 0
+    failures: int = 0
+    """Of the `calls` since the evidence began to build."""
+
+    @property
+    def share(self) -> float:
+        """The usual share, leaning towards one in ten while little is known."""
+        return min(max((self.usual.mean * self.usual.count + 1) / (self.usual.count + 10), 0.01), 0.95)
+
+
+def _failed(step: Step) -> bool:
+    return step.error is not None or (step.kind == "constraint" and step.detail is False)
+
+
+@dataclass
+class Failures:
+    """A CUSUM test of the usual share against a much higher one. It needs no warm-up to see a total outage."""
+
+    name: ClassVar[str] = "errors"
+    kinds: ClassVar[frozenset[Kind]] = frozenset({"tool", "model", "node", "constraint"})
+
+    tools: dict[str, Record] = field(default_factory=dict)
+
+    def score(self, step: Step, visit: Visit) -> float:
+        failed, record = _failed(step), self.tools.get(step.name)
+        if not (failed or (record and record.nats)):
+            return 0.0
+        record = record or self._add(step.name)
+        usual = record.share
+        raised = usual + (1 - usual) * (0.9 if record.usual.count < 100 else 0.35)
+        if not failed:
+            record.nats = max(record.nats + log((1 - raised) / (1 - usual)), 0.0)
+        elif (earlier := visit.notes.get(key := f"{self.name} {step.name}", 0)) < _PER_SESSION:
+            visit.notes[key] = earlier + 1
+            record.nats = min(record.nats + log(raised / usual), _MAX_NATS)
+        record.calls, record.failures = (record.calls + 1, record.failures + failed) if record.nats else (0, 0)
+        return ALERT_RARITY * (record.nats / _ALERT_NATS) ** 2 if failed else 0.0
+
+    def explain(self, step: Step, visit: Visit, score: float) -> Finding:
+        record = self.tools[step.name]
+        message = f"`{step.name}` failed {record.failures} of its last {record.calls} calls"
+        if step.error not in (None, "error"):
+            message += f", this time with {step.error}"
+        evidence = Evidence(message=message, observed=record.failures / record.calls)
+        if record.usual.count:
+            evidence["message"] += f"; usually {record.usual.mean:.1%} fail"
+            evidence["usual"] = record.usual.mean
+        return Finding(detector=self.name, subject=step.name, score=score, evidence=[evidence], cause="failing")
+
+    def learn(self, visit: Visit) -> None:
+        for step in () if visit.flagged else visit.steps:
+            if step.kind in self.kinds:
+                record = self.tools.get(step.name) or self._add(step.name)
+                # Failures that may be the start of an outage must not raise the usual share ahead of the alert.
+                if record.nats < _SUSPECT_NATS or record.nats >= _ALERT_NATS:
+                    record.usual.update(float(_failed(step)))
+
+    def _add(self, name: str) -> Record:
+        prune(self.tools, MAX_TOOLS - 1, lambda record: record.usual.count)
+        return self.tools.setdefault(name, Record())

@@ -1,0 +1,122 @@
+"""Calls that are slower, larger or dearer than usual, by agent and by tool or model."""
+
+from dataclasses import dataclass, field
+from math import expm1, log1p
+from typing import ClassVar
+
+from straywatch.detectors.base import Visit
+from straywatch.detectors.calibration import Calibration
+from straywatch.detectors.moments import Level, Moments
+from straywatch.graph.bounds import prune
+from straywatch.streams.steps import Evidence, Finding, Kind, Step
+
+MAX_GAUGES = 1024
+
+_MIN_CALLS = 20
+_MIN_DEVIATION = 0.35  # On a log scale. Without it, a very steady tool would alert on a few per cent.
+_FLOOR = 5.5
+_CLIP = 4.0
+_LEVEL_WEIGHT = 3.2  # A level that stays 1.7 deviations high counts like one call at the floor.
+_ABSURD = 1e12
+
+
+@dataclass
+class Gauge:
+    """One measure of one tool or model, on a log scale, where heavy tails are tame."""
+
+    usual: Moments = field(default_factory=Moments)
+    level: Level = field(default_factory=Level)
+    """How far the latest calls have lain from the usual, in deviations."""
+
+
+@dataclass
+class _Measure:
+    """Flags one call that is far out, or a run of calls that are all high."""
+
+    name: ClassVar[str]
+    unit: ClassVar[str]
+    verb: ClassVar[str]
+    negligible: ClassVar[float]
+    """Values are measured in multiples of this, so that differences far below it do not count."""
+
+    gauges: dict[str, Gauge] = field(default_factory=dict)
+    calibration: Calibration = field(default_factory=Calibration)
+
+    @staticmethod
+    def measure(step: Step) -> float | None:
+        raise NotImplementedError
+
+    def score(self, step: Step, visit: Visit) -> float:
+        value, gauge = self.measure(step), self.gauges.get(step.name)
+        if value is None or gauge is None or not 0 <= value < _ABSURD or gauge.usual.count < _MIN_CALLS:
+            return 0.0
+        usual = gauge.usual
+        high = (log1p(value / self.negligible) - usual.mean) / max(usual.deviation, _MIN_DEVIATION)
+        level = gauge.level.update(min(high, _CLIP) if high > -_CLIP else -_CLIP)
+        if high < 1:
+            return 0.0
+        evidence = max(high, _LEVEL_WEIGHT * level)
+        if evidence > visit.notes.get(self.name, 0.0):
+            visit.notes[self.name] = evidence
+        return self.calibration.rarity(evidence, _FLOOR)
+
+    def explain(self, step: Step, visit: Visit, score: float) -> Finding:
+        gauge, value = self.gauges[step.name], self.measure(step) or 0.0
+        usual = self._typical(gauge)
+        message = f"`{step.name}` {self.verb} {value:,.0f} {self.unit}; the usual is about {usual:,.0f}"
+        if _LEVEL_WEIGHT * gauge.level.get() >= _FLOOR:
+            message += ", and the calls before it were high too"
+        evidence = Evidence(message=message, observed=value, usual=round(usual, 1))
+        return Finding(detector=self.name, subject=step.name, score=score, evidence=[evidence])
+
+    def learn(self, visit: Visit) -> None:
+        measured = False
+        for step in visit.steps:
+            value = self.measure(step)
+            if value is not None and 0 <= value < _ABSURD:
+                measured = True
+                gauge = self.gauges.get(step.name) or self.gauges.setdefault(step.name, Gauge())
+                if not visit.flagged:
+                    gauge.usual.update(log1p(value / self.negligible))
+        if measured:
+            self.calibration.learn(visit.notes.pop(self.name, 0.0), flagged=bool(visit.flagged))
+            prune(self.gauges, MAX_GAUGES, lambda gauge: gauge.usual.count)
+
+    def usual_values(self) -> dict[str, float]:
+        return {name: round(self._typical(gauge), 1) for name, gauge in self.gauges.items() if gauge.usual.count}
+
+    def _typical(self, gauge: Gauge) -> float:
+        return expm1(gauge.usual.mean) * self.negligible
+
+
+@dataclass
+class Latency(_Measure):
+    name = "latency"
+    kinds: ClassVar[frozenset[Kind]] = frozenset({"tool", "model", "node"})
+    unit, verb, negligible = "ms", "took", 50.0
+
+    @staticmethod
+    def measure(step: Step) -> float | None:
+        return None if step.error else step.duration_ms
+
+
+@dataclass
+class Tokens(_Measure):
+    name = "tokens"
+    kinds: ClassVar[frozenset[Kind]] = frozenset({"model"})
+    unit, verb, negligible = "tokens", "used", 200.0
+
+    @staticmethod
+    def measure(step: Step) -> float | None:
+        return (step.input_tokens + step.output_tokens or None) if step.kind == "model" else None
+
+
+@dataclass
+class Size(_Measure):
+    name = "size"
+    kinds: ClassVar[frozenset[Kind]] = frozenset({"tool"})
+    unit, verb, negligible = "bytes", "returned", 2000.0
+
+    @staticmethod
+    def measure(step: Step) -> float | None:
+        return step.output_size if step.kind == "tool" else None

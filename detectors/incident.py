@@ -1,0 +1,116 @@
+"""Groups the alerts of one cause, and decides whether they deserve a page."""
+
+from dataclasses import dataclass, field
+from math import log
+from typing import Any, Literal
+
+from straywatch.streams.alerts import Alert, Severity
+from straywatch.streams.control import Acknowledge, Controls, Silence
+from straywatch.streams.incidents import Incident
+
+MAX_REMEMBERED = 4096
+
+_LISTED = 50
+_SEVERITIES: tuple[Severity, ...] = ("notice", "warning", "critical")
+
+# A CUSUM test of "one session in 10 alerts" against the one in 100 that the threshold allows.
+_CHANCE_RATE, _RAISED_RATE, _PAGE_NATS = 0.01, 0.1, 8.0
+_PAGE_AGENTS = 20
+
+
+@dataclass
+class Distinct:
+    """Counts different strings. Past its bound it forgets the oldest, which would then count again."""
+
+    recent: dict[str, None] = field(default_factory=dict)
+    first: list[str] = field(default_factory=list)
+    count: int = 0
+
+    def add(self, key: str) -> bool:
+        if key in self.recent:
+            return False
+        self.recent[key] = None
+        self.count += 1
+        if len(self.first) < _LISTED:
+            self.first.append(key)
+        if len(self.recent) > MAX_REMEMBERED:
+            self.recent = dict.fromkeys(list(self.recent)[MAX_REMEMBERED // 4 :])
+        return True
+
+
+@dataclass
+class Episode:
+    """One cause, from its first alert until it has been quiet for a while."""
+
+    opened_ms: int
+    worst: dict[str, Any]
+    last_alert_ms: int = 0
+    resolved_ms: int | None = None
+    severity: Severity = "notice"
+    alerts: Distinct = field(default_factory=Distinct)
+    sessions: Distinct = field(default_factory=Distinct)
+    agents: Distinct = field(default_factory=Distinct)
+    nats: float = 0.0
+    page: bool = False
+    revision: int = 0
+    told: tuple[int, bool, bool, bool] | None = None
+    """What the last revision said: the alert count, and whether it paged, was acknowledged and was silenced."""
+
+    def add(self, alert: Alert, arrived_ms: int) -> None:
+        self.alerts.add(alert.alert_id)
+        self.sessions.add(alert.session_id)
+        self.agents.add(alert.agent_id)
+        self.last_alert_ms = max(self.last_alert_ms, arrived_ms)
+        self.severity = max(self.severity, alert.severity, key=_SEVERITIES.index)
+        if alert.anomaly_score > self.worst["anomalyScore"]:
+            self.worst = alert.model_dump()
+        if alert.severity != "notice":
+            gain = log(_RAISED_RATE / _CHANCE_RATE) - (_RAISED_RATE - _CHANCE_RATE) * alert.sessions_since_last
+            self.nats = max(self.nats + gain, 0.0)
+            self.page |= alert.severity == "critical" or self.nats >= _PAGE_NATS or self.agents.count >= _PAGE_AGENTS
+
+    def standing(self, controls: Controls, now_ms: int) -> tuple[int, bool, bool, bool]:
+        """What a revision made now would say, in the form of `told`."""
+        incident_id = self.worst["incidentId"]
+        acknowledged = controls.decisions.get(f"acknowledge/{incident_id}")
+        silence = controls.decisions.get(f"silence/{incident_id}")
+        return (
+            self.alerts.count,
+            self.page,
+            isinstance(acknowledged, Acknowledge) and acknowledged.at >= self.opened_ms,
+            isinstance(silence, Silence) and silence.until > now_ms,
+        )
+
+    def is_expected(self, controls: Controls) -> bool:
+        detector, subject = self.worst["detector"], self.worst["subject"]
+        return all(controls.expects(detector, subject, agent_id) for agent_id in self.agents.first)
+
+    def revise(self, controls: Controls, now_ms: int) -> Incident:
+        """The next revision. It is numbered by the clock, so that a resolve outranks any update after a replay too."""
+        change: Literal["opened", "updated", "resolved"]
+        change = "resolved" if self.resolved_ms else "updated" if self.told else "opened"
+        self.told = _, _, acknowledged, silenced = self.standing(controls, now_ms)
+        self.revision = max(self.revision + 1, now_ms)
+        worst = Alert.model_validate(self.worst)
+        who = worst.agent_id if self.agents.count == 1 else f"{self.agents.count:,} agents"
+        return Incident(
+            incident_id=worst.incident_id,
+            episode=self.opened_ms,
+            revision=self.revision,
+            change=change,
+            title=f"{who}: {worst.reasons[0].message if worst.reasons else worst.detector}",
+            detector=worst.detector,
+            subject=worst.subject,
+            severity="critical" if self.page else self.severity,
+            page=self.page,
+            acknowledged=acknowledged,
+            silenced=silenced,
+            last_alert_at=self.last_alert_ms,
+            resolved_at=self.resolved_ms,
+            alerts=self.alerts.count,
+            sessions=self.sessions.count,
+            agents=self.agents.count,
+            agent_ids=self.agents.first,
+            session_ids=self.sessions.first,
+            worst=worst,
+        )

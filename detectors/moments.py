@@ -1,0 +1,68 @@
+"""River's estimators, in a form that forgets slowly and checkpoints as plain numbers."""
+
+from math import sqrt
+from typing import Any, Self
+
+from pydantic import GetCoreSchemaHandler
+from pydantic_core import core_schema
+from river import stats
+
+_MEMORY = 4000
+_LEVEL_FADING = 0.1
+
+
+class _Plain:
+    """Saved as the list that `state` gives, which is also its constructor's arguments."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+        return core_schema.no_info_after_validator_function(cls._restore, handler(list[float]))
+
+    @classmethod
+    def _restore(cls, state: list[float]) -> Self:
+        return cls(*state)
+
+
+class Moments(_Plain):
+    """A mean and a standard deviation. Each time it has seen enough, the weight of the past is halved."""
+
+    def __init__(self, count: float = 0.0, mean: float = 0.0, mean_square: float = 0.0) -> None:
+        self.count, self.mean = count, mean
+        self._mean, self._square = stats.Mean(), stats.Mean()
+        if count:
+            self._mean.update(mean, count)
+            self._square.update(mean_square, count)
+        self.deviation = sqrt(max(mean_square - mean * mean, 0.0))
+
+    def update(self, value: float) -> None:
+        self._mean.update(value)
+        self._square.update(value * value)
+        self.count += 1
+        self.mean = mean = self._mean.get()
+        variance = self._square.get() - mean * mean
+        self.deviation = sqrt(variance) if variance > 0 else 0.0
+        if self.count >= _MEMORY:
+            Moments.__init__(self, self.count // 2, *self.state()[1:])
+
+    def state(self) -> list[float]:
+        return [self.count, self.mean, self._square.get()]
+
+
+class Level(_Plain):
+    """The average of about the last twenty values, starting from zero."""
+
+    _OFFSET = 1000.0  # River takes a mean of exactly zero for "no value yet", so stay well away from it.
+
+    def __init__(self, shifted: float = _OFFSET) -> None:
+        self._mean = stats.EWMean(_LEVEL_FADING)
+        self._mean.update(shifted)
+
+    def update(self, value: float) -> float:
+        self._mean.update(value + self._OFFSET)
+        return self.get()
+
+    def get(self) -> float:
+        return self._mean.get() - self._OFFSET
+
+    def state(self) -> list[float]:
+        return [self._mean.get()]

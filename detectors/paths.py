@@ -1,0 +1,70 @@
+"""Steps off the beaten path of an agent's behaviour graph."""
+
+from dataclasses import dataclass, field
+from math import log10
+from typing import ClassVar
+
+from straywatch.detectors.base import Visit
+from straywatch.graph.behaviour import START, BehaviourGraph
+from straywatch.streams.steps import Evidence, Finding, Kind, Step
+
+_RARE_SESSIONS = 2
+_NODE_MARGIN = 0.15
+_EDGE_MARGIN = 0.7  # A new order of known steps says less than a new step, so it gets less of the false-alert budget.
+
+
+def _spoken(label: str) -> str:
+    kind, _, name = label.partition(":")
+    phrases = {"tool": "calling", "spawn": "spawning", "send": "writing to", "receive": "hearing from"}
+    return f"{phrases.get(kind, 'choosing' if kind == 'decision' else kind)} `{name}`" if name else f"a {kind} step"
+
+
+@dataclass
+class Paths:
+    """How often a session does something new is estimated by how much has been seen just once (Good-Turing).
+
+    So a new edge alerts for an agent of fixed habits, and not for one that is always finding new ways.
+    """
+
+    name: ClassVar[str] = "path"
+    kinds: ClassVar[frozenset[Kind]] = frozenset(
+        {"tool", "node", "spawn", "send", "receive", "decision", "goal", "plan", "constraint"}
+    )
+
+    graph: BehaviourGraph = field(default_factory=BehaviourGraph)
+    lone_nodes: int = 0
+    lone_edges: int = 0
+    since_count: int = 0
+
+    def score(self, step: Step, visit: Visit) -> float:
+        graph = self.graph
+        along = graph.sessions_along(visit.path[-1], visit.label)
+        if along > _RARE_SESSIONS:
+            return 0.0
+        at, sessions = graph.sessions_at(visit.label), graph.sessions + 1
+        rarity = log10(sessions / (self.lone_edges + 1) / (along + 1)) - _EDGE_MARGIN
+        if at <= _RARE_SESSIONS:
+            rarity = max(rarity, log10(sessions / (self.lone_nodes + 1) / (at + 1)) - _NODE_MARGIN)
+        elif graph.sessions_at(visit.path[-1]) <= _RARE_SESSIONS:
+            return 0.0  # The way back from a strange step is no news.
+        return max(rarity, 0.0)
+
+    def explain(self, step: Step, visit: Visit, score: float) -> Finding:
+        what, previous, seen = _spoken(visit.label), visit.path[-1], self.graph.sessions_at(visit.label)
+        if seen > _RARE_SESSIONS:
+            what += " first" if previous == START else f" straight after {_spoken(previous)}"
+            seen = self.graph.sessions_along(previous, visit.label)
+        message = f"{what} is unusual: {seen:.0f} of {self.graph.sessions:,.0f} earlier sessions did that"
+        evidence = Evidence(message=message, usual=seen / max(self.graph.sessions, 1))
+        return Finding(detector=self.name, subject=step.name, score=score, evidence=[evidence])
+
+    def learn(self, visit: Visit) -> None:
+        if visit.flagged:
+            return
+        graph = self.graph
+        graph.learn(visit.path)
+        self.since_count += 1
+        if self.since_count * 50 >= graph.sessions and self.since_count * 100 >= len(graph.edges):
+            self.since_count = 0
+            self.lone_nodes = sum(0 < use.sessions <= 1 for use in graph.nodes.values())
+            self.lone_edges = sum(0 < use.sessions <= 1 for use in graph.edges.values())

@@ -1,0 +1,45 @@
+"""When a finding becomes an alert: thresholds and exemptions, by agent, tool and detector."""
+
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ImportString
+
+Threshold = Annotated[float, Field(gt=0, le=1)]
+
+
+class Settings(BaseModel):
+    """A table of the configuration file. A misspelt key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Rule(Settings):
+    """Applies where all three shell-style patterns match."""
+
+    agent: str = "*"
+    tool: str = "*"
+    detector: str = "*"
+    threshold: Threshold | None = None
+    exempt: bool = False
+
+
+class Policy(Settings):
+    """The first rule that matches a finding decides it."""
+
+    threshold: Threshold = 0.7
+    rules: list[Rule] = Field(default_factory=list)
+    detectors: dict[str, ImportString[Callable[[], Any]]] = Field(default_factory=dict)
+    """The user's own detectors: a name, and the import path of a function that makes one."""
+
+    @property
+    def lowest_threshold(self) -> float:
+        return min([self.threshold, *(rule.threshold for rule in self.rules if rule.threshold)])
+
+    def threshold_for(self, agent_id: str, detector: str, subject: str) -> float | None:
+        """The score from which such a finding alerts, or None if it is exempt."""
+        for rule in self.rules:
+            if all(map(fnmatchcase, (agent_id, subject, detector), (rule.agent, rule.tool, rule.detector))):
+                return None if rule.exempt else rule.threshold or self.threshold
+        return self.threshold

@@ -1,0 +1,79 @@
+"""What shows in the absence of events: a session that stops short, and an agent that falls silent."""
+
+from dataclasses import dataclass, field
+from math import log10
+from typing import ClassVar
+
+from straywatch.detectors.base import WARM_UP_SESSIONS, Visit
+from straywatch.detectors.moments import Moments
+from straywatch.detectors.wording import duration
+from straywatch.streams.steps import Evidence, Finding, Kind, Step
+
+_USUALLY_ABANDONED = 0.01
+_MIN_OBSERVED_MS = 30 * 60_000
+_MIN_GAPS = 30
+_GAP_MARGIN = 4
+_GAP_HALF_LIFE_MS = 14 * 86_400_000  # Long enough to remember a weekend.
+
+
+@dataclass
+class Abandoned:
+    """A session that went idle without ending, from an agent whose sessions do end. Its process has probably died."""
+
+    name: ClassVar[str] = "abandoned"
+    kinds: ClassVar[frozenset[Kind]] = frozenset({"end"})
+
+    usual: Moments = field(default_factory=Moments)
+
+    def score(self, step: Step, visit: Visit) -> float:
+        if not visit.started or step.name not in ("idle", "ended"):
+            return 0.0
+        visit.notes[self.name] = float(step.name == "idle")
+        if step.name == "ended" or self.usual.count < WARM_UP_SESSIONS or self.usual.mean > _USUALLY_ABANDONED:
+            return 0.0
+        return 2 + log10(self.usual.count / WARM_UP_SESSIONS) / 4
+
+    def explain(self, step: Step, visit: Visit, score: float) -> Finding:
+        ended = self.usual.count * (1 - self.usual.mean)
+        message = f"the session stopped without ending; {ended:,.0f} of {self.usual.count:,.0f} earlier sessions ended"
+        evidence = Evidence(message=message, usual=self.usual.mean)
+        return Finding(detector=self.name, subject=step.agent_id, score=score, evidence=[evidence])
+
+    def learn(self, visit: Visit) -> None:
+        # Flagged sessions count too: one that ends is known at once, and one that idles only after the timeout, so an
+        # agent that often leaves sessions open starts out looking as if it never did.
+        if (abandoned := visit.notes.pop(self.name, None)) is not None:
+            self.usual.update(abandoned)
+
+
+@dataclass
+class Pulse:
+    """The rhythm of an agent's arrivals."""
+
+    first_ms: int = 0
+    last_ms: int = 0
+    gaps: int = 0
+    longest_gap_ms: float = 0.0
+    reported: bool = False
+
+    def beat(self, arrived_ms: int) -> None:
+        if not self.first_ms:
+            self.first_ms = arrived_ms
+        else:
+            gap_ms = arrived_ms - self.last_ms
+            self.longest_gap_ms = max(self.longest_gap_ms * 0.5 ** (gap_ms / _GAP_HALF_LIFE_MS), gap_ms)
+            self.gaps += 1
+        self.last_ms, self.reported = arrived_ms, False
+
+    def check(self, agent_id: str, now_ms: int, at_least_ms: int) -> Finding | None:
+        """Once for each silence that is far longer than any the agent has kept before."""
+        silent_ms = now_ms - self.last_ms
+        if self.reported or silent_ms < max(at_least_ms, _GAP_MARGIN * self.longest_gap_ms):
+            return None
+        if self.gaps < _MIN_GAPS or self.last_ms - self.first_ms < _MIN_OBSERVED_MS:
+            return None
+        self.reported = True
+        longest = duration(self.longest_gap_ms)
+        message = f"nothing has come from this agent for {duration(silent_ms)}; its longest pause had been {longest}"
+        evidence = Evidence(message=message, observed=silent_ms, usual=round(self.longest_gap_ms))
+        return Finding(detector="silence", subject=agent_id, score=0.8, evidence=[evidence])

@@ -1,0 +1,73 @@
+"""Sessions that run up far more tokens or sub-agents than this agent's sessions do."""
+
+from dataclasses import dataclass, field
+from math import expm1, log1p
+from typing import ClassVar
+
+from straywatch.detectors.base import WARM_UP_SESSIONS, Visit
+from straywatch.detectors.calibration import Calibration
+from straywatch.detectors.moments import Moments
+from straywatch.streams.steps import Evidence, Finding, Kind, Step
+
+_MIN_DEVIATION = 0.35
+_FLOOR = 4.0
+
+
+@dataclass
+class _Total:
+    """Compares a running total, on a log scale, with the totals that sessions have ended on."""
+
+    name: ClassVar[str]
+    unit: ClassVar[str]
+    negligible: ClassVar[float]
+
+    usual: Moments = field(default_factory=Moments)
+    calibration: Calibration = field(default_factory=Calibration)
+
+    @staticmethod
+    def amount(step: Step) -> float:
+        raise NotImplementedError
+
+    def score(self, step: Step, visit: Visit) -> float:
+        if not (amount := self.amount(step)):
+            return 0.0
+        total = visit.notes[self.name] = visit.notes.get(self.name, 0.0) + amount
+        high = self._deviations(total)
+        return self.calibration.rarity(high, _FLOOR) if high > 1 else 0.0
+
+    def explain(self, step: Step, visit: Visit, score: float) -> Finding:
+        total, usual = visit.notes[self.name], expm1(self.usual.mean) * self.negligible
+        message = f"this session has reached {total:,.0f} {self.unit}; the usual is about {usual:,.0f}"
+        evidence = Evidence(message=message, observed=total, usual=round(usual, 1))
+        return Finding(detector=self.name, subject=step.agent_id, score=score, evidence=[evidence])
+
+    def learn(self, visit: Visit) -> None:
+        if total := visit.notes.pop(self.name, 0.0):
+            self.calibration.learn(self._deviations(total), flagged=bool(visit.flagged))
+            if not visit.flagged:
+                self.usual.update(log1p(total / self.negligible))
+
+    def _deviations(self, total: float) -> float:
+        if self.usual.count < WARM_UP_SESSIONS / 3:
+            return 0.0
+        return max(log1p(total / self.negligible) - self.usual.mean, 0.0) / max(self.usual.deviation, _MIN_DEVIATION)
+
+
+@dataclass
+class TokenBurn(_Total):
+    name, unit, negligible = "burn", "tokens", 1000.0
+    kinds: ClassVar[frozenset[Kind]] = frozenset({"model", "tool"})
+
+    @staticmethod
+    def amount(step: Step) -> float:
+        return step.input_tokens + step.output_tokens
+
+
+@dataclass
+class FanOut(_Total):
+    name, unit, negligible = "fan-out", "sub-agents", 1.0
+    kinds: ClassVar[frozenset[Kind]] = frozenset({"spawn"})
+
+    @staticmethod
+    def amount(step: Step) -> float:
+        return 1.0

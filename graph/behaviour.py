@@ -1,0 +1,85 @@
+"""An agent's behaviour graph: what it does, and what it does next."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+from straywatch.graph.bounds import prune
+
+START = "start:"
+MAX_NODES = 2048
+MAX_EDGES = 8192
+
+_FADE_AT_SESSIONS = 4000
+_RARE_SHARE = 0.01
+_ARROW = "\x1f"
+
+
+@dataclass
+class Use:
+    """How a node or an edge has been used."""
+
+    count: int = 0
+    """Every time it was taken, in any session."""
+    sessions: float = 0.0
+    """The sessions, among those learnt as normal, that took it. Old ones fade."""
+    passed_over: int = 0
+    """How often it was an option that a decision did not take."""
+
+
+@dataclass
+class BehaviourGraph:
+    """Nodes are labelled `kind:name`, as in `tool:web_search`. Model calls are nodes, but lie on no path."""
+
+    nodes: dict[str, Use] = field(default_factory=dict)
+    edges: dict[str, Use] = field(default_factory=dict)
+    sessions: float = 0.0
+    evicted: int = 0
+
+    def walk(self, previous: str | None, label: str) -> None:
+        """Count one step, and the edge that led to it."""
+        (self.nodes.get(label) or self._add(self.nodes, label, MAX_NODES)).count += 1
+        if previous is not None:
+            key = previous + _ARROW + label
+            (self.edges.get(key) or self._add(self.edges, key, MAX_EDGES)).count += 1
+
+    def pass_over(self, previous: str, label: str) -> None:
+        for table, key, limit in ((self.nodes, label, MAX_NODES), (self.edges, previous + _ARROW + label, MAX_EDGES)):
+            (table.get(key) or self._add(table, key, limit)).passed_over += 1
+
+    def learn(self, path: Sequence[str]) -> None:
+        """Take one session's path as normal."""
+        for key in set(path):
+            if node := self.nodes.get(key):
+                node.sessions += 1
+        for key in set(map(_ARROW.join, pairwise(path))):
+            if edge := self.edges.get(key):
+                edge.sessions += 1
+        self.sessions += 1
+        if self.sessions >= _FADE_AT_SESSIONS:
+            self.sessions /= 2
+            for use in (*self.nodes.values(), *self.edges.values()):
+                use.sessions /= 2
+
+    def sessions_at(self, label: str) -> float:
+        return node.sessions if (node := self.nodes.get(label)) else 0.0
+
+    def sessions_along(self, previous: str, label: str) -> float:
+        return edge.sessions if (edge := self.edges.get(previous + _ARROW + label)) else 0.0
+
+    def as_json(self) -> dict[str, Any]:
+        """The graph for display. A `habit` is `new` if no normal session took it, and `rare` if under 1% did."""
+        nodes = [{"id": label, **self._describe(use)} for label, use in self.nodes.items()]
+        ends = ((key.partition(_ARROW), use) for key, use in self.edges.items())
+        edges = [{"from": source, "to": target, **self._describe(use)} for (source, _, target), use in ends]
+        return {"sessions": self.sessions, "nodes": nodes, "edges": edges, "evicted": self.evicted}
+
+    def _describe(self, use: Use) -> dict[str, Any]:
+        habit = "new" if not use.sessions else "rare" if use.sessions < _RARE_SHARE * self.sessions else "usual"
+        return {"count": use.count, "sessions": use.sessions, "passedOver": use.passed_over, "habit": habit}
+
+    def _add(self, table: dict[str, Use], key: str, limit: int) -> Use:
+        self.evicted += prune(table, limit - 1, lambda use: use.count)
+        use = table[key] = Use()
+        return use

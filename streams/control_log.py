@@ -1,0 +1,41 @@
+"""Reads and writes the control topic."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from aiokafka import ConsumerRecord
+
+from straywatch.streams import codec, kafka
+from straywatch.streams.cluster import Cluster
+from straywatch.streams.control import Decision
+from straywatch.streams.topics import Topic
+
+logger = logging.getLogger(__name__)
+
+
+async def write_decision(cluster: Cluster, decision: Decision, *, withdraw: bool = False) -> None:
+    async with kafka.connected(kafka.new_producer(cluster), cluster) as producer:
+        value = None if withdraw else codec.dumps(decision)
+        async with asyncio.timeout(kafka.STALL_TIMEOUT_S):
+            await producer.send_and_wait(cluster.name(Topic.CONTROL), value, decision.key.encode())
+
+
+async def follow_decisions(cluster: Cluster, apply: Callable[[str, bytes | None], None], loaded: asyncio.Event) -> None:
+    """Pass every record to `apply`, for ever. `loaded` is set once the decisions made so far are in."""
+
+    def take(batch: list[ConsumerRecord]) -> None:
+        for record in batch:
+            try:
+                apply((record.key or b"").decode(errors="replace"), record.value)
+            except codec.BadRecord as error:
+                logger.warning("ignoring offset %d of %s: %s", record.offset, record.topic, error)
+
+    async with kafka.connected(kafka.new_reader(cluster, fetch_max_wait_ms=1000), cluster) as reader:
+        partitions = await kafka.partitions_of(reader, cluster, [Topic.CONTROL])
+        ends = await reader.end_offsets(partitions)
+        async for batch in kafka.read(reader, await reader.beginning_offsets(partitions), ends):
+            take(batch)
+        loaded.set()
+        async for batch in kafka.read(reader, ends):
+            take(batch)
