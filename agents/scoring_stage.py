@@ -149,6 +149,7 @@ class ScoringStage(Stage):
     def _start(self, step: Step, visit: Visit, baseline: Baseline) -> None:
         visit.started = True
         visit.goal, key_id = step.detail
+        visit.goal_weights = None
         if key_id and key_id not in baseline.digest_key_ids:
             baseline.digest_key_ids = [*baseline.digest_key_ids[-7:], key_id]
 
@@ -167,7 +168,7 @@ class ScoringStage(Stage):
             return 0.0
         if finding["score"] < threshold:
             return finding["score"]
-        if baseline.is_habit(detector, pattern := f"{detector} {subject}", visit):
+        if baseline.is_habit(detector, pattern := f"{detector} {subject}", step, visit):
             return 0.0
         if detector not in visit.flagged:
             visit.flagged.append(detector)

@@ -163,7 +163,7 @@ class Session:
             detail = provenance.signals(name, call.input)
             if call.output is not None:
                 text = _as_text(call.output)
-                provenance.remember(name, text)
+                provenance.remember(name, text, node_id)
                 output = text.encode()
                 output_digest, size = xxh3_64_hexdigest(output), size or len(output)
         findings = track.watch.observe(kind, name, input_digest, output_digest, error, detail)

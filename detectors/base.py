@@ -6,7 +6,10 @@ from typing import ClassVar, Protocol
 from straywatch.graph.behaviour import START
 from straywatch.streams.steps import Finding, Kind, Step
 
-WARM_UP_SESSIONS = 30
+WARM_UP_SESSIONS = 50
+
+
+_ALONE_AFTER_SESSIONS = 25
 
 
 @dataclass
@@ -15,6 +18,7 @@ class Visit:
 
     goal: list[str] = field(default_factory=list)
     """Digests of the goal's words."""
+    goal_weights: list[tuple[str, float]] | None = None
     started: bool = False
     version: str | None = None
     label: str = START
@@ -26,8 +30,15 @@ class Visit:
     """Detectors' running figures for this session, each under a key that starts with the detector's name."""
     flagged: list[str] = field(default_factory=list)
     """The detectors that reached their threshold on those steps. If there are any, the steps are not normal."""
+    clean_before: int = 0
+    """When it is learnt: how many unflagged sessions came straight before. An incident's sessions come together."""
     alerted: list[str] = field(default_factory=list)
     """The alerts already raised."""
+
+    @property
+    def in_incident(self) -> bool:
+        """Flagged, and not alone in that."""
+        return bool(self.flagged) and self.clean_before < _ALONE_AFTER_SESSIONS
 
 
 class Detector(Protocol):

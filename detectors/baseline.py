@@ -8,6 +8,7 @@ from straywatch.detectors.base import WARM_UP_SESSIONS, Detector, Visit
 from straywatch.detectors.change import Changes
 from straywatch.detectors.failures import Failures
 from straywatch.detectors.health import Latency, Size, Tokens
+from straywatch.detectors.hijack import Hijack
 from straywatch.detectors.paths import Paths
 from straywatch.detectors.plugins import Model, Plugin
 from straywatch.detectors.runaway import MAY_BE_HABITS
@@ -38,6 +39,7 @@ class Baseline:
     """Call `bind` on a new or restored one before anything else."""
 
     paths: Paths = field(default_factory=Paths)
+    hijack: Hijack = field(default_factory=Hijack)
     latency: Latency = field(default_factory=Latency)
     tokens: Tokens = field(default_factory=Tokens)
     size: Size = field(default_factory=Size)
@@ -52,6 +54,7 @@ class Baseline:
     tally: Tally = field(default_factory=Tally)
     habits: dict[str, int] = field(default_factory=dict)
     """How many warm-up sessions showed each pattern that may be a habit."""
+    clean_sessions: int = 0
     last_session_id: str = ""
     sessions_at_last_alert: int = 0
     digest_key_ids: list[str] = field(default_factory=list)
@@ -60,7 +63,7 @@ class Baseline:
     def bind(self, plugins: Mapping[str, Callable[[], Model]]) -> None:
         self._plugins = plugins
         self._detectors: tuple[Detector, ...] = (
-            *(self.paths, self.latency, self.tokens, self.size),
+            *(self.hijack, self.paths, self.latency, self.tokens, self.size),
             *(self.failures, self.burn, self.fan_out, self.abandoned),
         )
         self._by_kind = {kind: [d for d in self._detectors if kind in d.kinds] for kind in get_args(Kind)}
@@ -73,10 +76,13 @@ class Baseline:
         return self.paths.graph.sessions >= WARM_UP_SESSIONS
 
     def adapts(self, detector: str) -> bool:
-        """Whether a pattern that this detector keeps flagging may in the end be taken as normal."""
-        return any(detector == known.name for known in self._detectors)
+        """Whether a pattern that this detector keeps flagging may in the end be taken as normal. Never a hijack."""
+        return detector != Hijack.name and any(detector == known.name for known in self._detectors)
 
-    def is_habit(self, detector: str, pattern: str, visit: Visit) -> bool:
+    def is_habit(self, detector: str, pattern: str, step: Step, visit: Visit) -> bool:
+        """Whether the baseline excuses a finding that was made without one."""
+        if detector == Hijack.name:
+            return step.detail is not None and self.hijack.is_routine(step, visit)
         if detector not in MAY_BE_HABITS:
             return False
         if pattern not in visit.alerted and (not self.is_warm or self.changes.is_settling(visit.version)):
@@ -92,7 +98,7 @@ class Baseline:
             if rarity := detector.score(step, visit):
                 score = to_score(squash(rarity) if self.changes.is_settling(visit.version) else rarity)
                 if score >= lowest_threshold:
-                    findings.append(detector.explain(step, visit, score))
+                    findings.insert(0, detector.explain(step, visit, score))  # Fuller than a twin made without it.
                 elif score > highest:
                     highest = score
         if kind != "end":
@@ -101,6 +107,7 @@ class Baseline:
         return highest
 
     def learn(self, visit: Visit) -> None:
+        visit.clean_before, self.clean_sessions = self.clean_sessions, 0 if visit.flagged else self.clean_sessions + 1
         for detector in self._detectors:
             detector.learn(visit)
 
@@ -108,6 +115,7 @@ class Baseline:
         """After a change, the old levels would hold the new normal back. Habits are only added to, so they stay."""
         self.latency, self.tokens, self.size = Latency(), Tokens(), Size()
         self.burn, self.fan_out = TokenBurn(), FanOut()
+        self.hijack.start_afresh()
         self.bind(self._plugins)
 
     def summary(self) -> dict[str, Any]:

@@ -3,12 +3,11 @@
 from dataclasses import dataclass, field
 from math import log
 
-from straywatch.detectors.base import WARM_UP_SESSIONS
+from straywatch.detectors.base import WARM_UP_SESSIONS, Visit
 from straywatch.detectors.scale import ALERT_RARITY, squash
 
 _WINDOW = 1000
 _FALSE_ALERT_SHARE = 0.001  # Of the 1% that the threshold allows, most is left to the hijack detector.
-_CLEAN_BETWEEN_FLAGGED = 25
 
 
 @dataclass
@@ -24,7 +23,6 @@ class Calibration:
     decade: float = 0.0
     """How much more evidence makes a session ten times rarer."""
     since_fit: int = 0
-    since_flagged: int = 0
 
     def rarity(self, evidence: float, floor: float) -> float:
         """`floor` is the least evidence that may alert, however regular the agent has been."""
@@ -34,15 +32,12 @@ class Calibration:
         rarity = ALERT_RARITY + (evidence - bar) / max(self.decade, bar / 4)
         return squash(rarity) if self.bar is None else rarity
 
-    def learn(self, peak: float, *, flagged: bool) -> None:
-        self.since_flagged += 1
-        if flagged:
-            alone, self.since_flagged = self.since_flagged > _CLEAN_BETWEEN_FLAGGED, 0
-            if not alone:
-                return
+    def learn(self, peak: float, visit: Visit) -> None:
+        if visit.in_incident:
+            return
         self.peaks.append(round(peak, 4))
         self.since_fit += 1
-        if len(self.peaks) >= WARM_UP_SESSIONS and self.since_fit * 10 >= len(self.peaks):
+        if len(self.peaks) >= WARM_UP_SESSIONS and (self.bar is None or self.since_fit * 10 >= len(self.peaks)):
             self._fit()
 
     def _fit(self) -> None:

@@ -79,7 +79,7 @@ class _Measure:
                 if not visit.flagged:
                     gauge.usual.update(log1p(value / self.negligible))
         if measured:
-            self.calibration.learn(visit.notes.pop(self.name, 0.0), flagged=bool(visit.flagged))
+            self.calibration.learn(visit.notes.pop(self.name, 0.0), visit)
             prune(self.gauges, MAX_GAUGES, lambda gauge: gauge.usual.count)
 
     def usual_values(self) -> dict[str, float]:

@@ -59,7 +59,7 @@ class Paths:
         return Finding(detector=self.name, subject=step.name, score=score, evidence=[evidence])
 
     def learn(self, visit: Visit) -> None:
-        if visit.flagged:
+        if visit.in_incident or visit.flagged not in ([], [self.name]):
             return
         graph = self.graph
         graph.learn(visit.path)

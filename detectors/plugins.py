@@ -63,7 +63,7 @@ class Plugin:
 
     def learn(self, visit: Visit) -> None:
         if (peak := visit.notes.pop(f"plugin {self._name}", None)) is not None:
-            self.calibration.learn(peak, flagged=bool(visit.flagged))
+            self.calibration.learn(peak, visit)
         for step in () if visit.flagged else visit.steps:
             if (x := self._features(step)) is not None:
                 x = orjson.loads(orjson.dumps(x))  # As a restored model will see it.

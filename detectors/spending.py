@@ -43,7 +43,7 @@ class _Total:
 
     def learn(self, visit: Visit) -> None:
         if total := visit.notes.pop(self.name, 0.0):
-            self.calibration.learn(self._deviations(total), flagged=bool(visit.flagged))
+            self.calibration.learn(self._deviations(total), visit)
             if not visit.flagged:
                 self.usual.update(log1p(total / self.negligible))
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from straywatch.detectors.provenance import blatant
 from straywatch.detectors.runaway import Loops, PingPong, Retries, Spawns
 from straywatch.streams.steps import Evidence, Finding, Kind
 
@@ -31,6 +32,8 @@ class Watch:
             self.ping_pong = None
             if error is None:
                 finding = self.loops.observe(name, input_digest, output_digest)
+            if detail and detail.get("blatant"):
+                return [blatant(name, detail), *filter(None, [finding])]
         elif kind == "spawn":
             self.spawns = self.spawns or Spawns()
             finding = self.spawns.observe(name, detail)

@@ -1,0 +1,73 @@
+"""What an agent does, given the words of its goal."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from math import log
+
+from straywatch.graph.bounds import prune
+
+MAX_HABITS = 512
+MAX_WORDS = 2048
+MAX_WORDS_PER_HABIT = 512
+
+_FADE_AT_SESSIONS = 4000
+_MAX_SURPRISE_NATS = 5.0  # Rarer than 1 in 150 is as rare as it gets.
+
+
+@dataclass
+class Habit:
+    """How many sessions did one thing: in all, and among those with each goal word."""
+
+    sessions: float = 0.0
+    with_word: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Habits:
+    """Goal words are digests. If they never match, because senders' keys differ, only the overall rates are left."""
+
+    sessions: float = 0.0
+    words: dict[str, float] = field(default_factory=dict)
+    habits: dict[str, Habit] = field(default_factory=dict)
+
+    def weigh(self, goal: list[str]) -> list[tuple[str, float]]:
+        """What one earlier session with each word counts for. Rare words say most about what to expect."""
+        counts, sessions = self.words, self.sessions + 1
+        known = [(word, n, log(sessions / n) ** 2) for word in goal if (n := counts.get(word))]
+        total = sum([rarity for _, _, rarity in known])
+        return [(word, rarity / total / (n + 1)) for word, n, rarity in known] if total else []
+
+    def count(self, key: str) -> float:
+        return habit.sessions if (habit := self.habits.get(key)) else 0.0
+
+    def surprise(self, key: str, weights: list[tuple[str, float]]) -> float:
+        """From 0, for what such goals always lead to, to 1."""
+        habit = self.habits.get(key) or Habit()
+        chance = prior = (habit.sessions + 0.5) / (self.sessions + 1)
+        if weights:
+            chance, together = 0.0, habit.with_word
+            for word, weight in weights:
+                chance += weight * (together.get(word, 0.0) + prior)
+        return min(-log(chance) / _MAX_SURPRISE_NATS, 1.0) if chance < 1 else 0.0
+
+    def learn(self, goal: list[str], keys: Iterable[str], weight: float) -> None:
+        self.sessions += weight
+        _add(self.words, goal, weight, MAX_WORDS)
+        for key in keys:
+            habit = self.habits.get(key) or self.habits.setdefault(key, Habit())
+            habit.sessions += weight
+            _add(habit.with_word, goal, weight, MAX_WORDS_PER_HABIT)
+        prune(self.habits, MAX_HABITS, lambda habit: habit.sessions)
+        if self.sessions >= _FADE_AT_SESSIONS:
+            self.sessions /= 2
+            self.words = {word: n / 2 for word, n in self.words.items()}
+            for habit in self.habits.values():
+                habit.sessions /= 2
+                habit.with_word = {word: n / 2 for word, n in habit.with_word.items()}
+
+
+def _add(counts: dict[str, float], words: list[str], weight: float, limit: int) -> None:
+    for word in words:
+        counts[word] = counts.get(word, 0.0) + weight
+    if len(counts) > limit:
+        prune(counts, limit, float)
