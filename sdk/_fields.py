@@ -1,0 +1,142 @@
+"""Sorts what a caller passes into names and numbers, which always leave the process, and values, which may not."""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+import orjson
+
+from straywatch._plain import name, to_json
+from straywatch._values import error_text
+from straywatch.streams.fields import VALUE_FIELDS, Json
+
+# Text leaves the process only under these keys. Under any other it is a value, and goes in `metadata`.
+NAME_FIELDS = frozenset(
+    {"nodeId", "parentNodeId", "runId", "callId", "turnId", "workflowId", "tool", "model", "provider", "phase"}
+    | {"code", "status", "disposition", "errorType", "action", "proposal", "finishReason"}
+)
+STRUCTURED_FIELDS = frozenset({"source", "issues", "argumentKeys", "execution"})
+"""These hold nothing but names and numbers, in lists or objects."""
+
+_OURS = frozenset(
+    {"type", "actionType", "sessionId", "agentId", "agentVersion", "producer", "chainSeq", "previousHash", "hash"}
+    | {"signer", "dropped", "valuesHash", "valuesSalt", "signals", "inputDigest", "outputDigest", "outputSize"}
+)
+_COUNTS = frozenset({"seq", "revision", "depth", "timestamp"})
+_MAX_ITEMS = 64
+
+_DATA_NAMES = frozenset(
+    {"chosen", "childAgentId", "childSessionId", "peerAgentId", "peerSessionId", "messageId", "constraint"}
+)
+_MAX_CANDIDATES = 256
+_TOKEN_NAMES = {
+    "inputTokens": ("input_tokens", "inputTokens", "prompt_tokens", "promptTokens", "input"),
+    "outputTokens": ("output_tokens", "outputTokens", "completion_tokens", "completionTokens", "output"),
+}
+
+
+@lru_cache(maxsize=1024)
+def camel(key: str) -> str:
+    first, *rest = name(key).split("_")
+    return first + "".join(word.capitalize() for word in rest)
+
+
+def split_record(fields: Mapping[str, Any]) -> tuple[Json, Json]:
+    """A diagnostic's or a fact's fields, as what is always sent and what is a value. None is left out."""
+    record: Json = {}
+    values: Json = {}
+    others: Json = {}
+    for given, value in fields.items():
+        if value is None:
+            continue
+        if (key := camel(given)) in _OURS:
+            others[given] = value
+        elif key in VALUE_FIELDS:
+            values[key] = value
+        elif key in _COUNTS:
+            record[key] = _count(key, value)
+        elif key == "durationMs":
+            record[key] = _number(key, value)
+        elif key == "usage":
+            if tokens := usage(value):
+                record[key] = tokens
+        elif key in NAME_FIELDS and not isinstance(value, Mapping | list):
+            record[key] = name(value)
+        elif key in STRUCTURED_FIELDS:
+            record[key] = _names(orjson.loads(to_json(value)), 3)
+        elif type(value) is bool or (key.endswith(("Count", "Ms", "Revision", "attempt")) and _is_number(value)):
+            record[key] = value
+        else:
+            others[given] = value
+    if "error" in values:
+        error = values["error"]
+        record.setdefault("errorType", name(type(error).__name__) if isinstance(error, BaseException) else "Error")
+        values["error"] = error_text(error)
+    if others:
+        values["metadata"] = others | ({"metadata": values["metadata"]} if "metadata" in values else {})
+    return record, values
+
+
+def split_primitive(fields: Mapping[str, Any]) -> tuple[Json, Json]:
+    """A primitive's fields, as its `data` and the values that go in its `input`."""
+    data: Json = {}
+    values: Json = {}
+    for given, value in fields.items():
+        if value is None:
+            continue
+        if (key := camel(given)) in _DATA_NAMES:
+            data[key] = name(value)
+        elif key == "candidates":
+            data[key] = [name(option) for option in islice(value, _MAX_CANDIDATES)]
+        elif key in ("depth", "revision"):
+            data[key] = _count(key, value)
+        elif key in ("similarity", "latencyMs"):
+            data[key] = _number(key, value)
+        elif key == "passed":
+            data[key] = bool(value)
+        else:
+            values[key] = value
+    return data, values
+
+
+def usage(given: Any) -> Json:
+    """Token counts from a mapping or an object, in our spelling or a provider's."""
+    read = given.get if isinstance(given, Mapping) else lambda key: getattr(given, key, None)
+    found = {ours: next(filter(None, map(read, theirs)), 0) for ours, theirs in _TOKEN_NAMES.items()}
+    return {key: int(tokens) for key, tokens in found.items() if _is_number(tokens) and tokens >= 1}
+
+
+class Invalid(Exception):
+    """A call to the SDK makes no sense. The message names the argument, and never quotes it."""
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < 2**53
+
+
+def _count(key: str, value: Any) -> int:
+    if (number := _number(key, value)) < 0:
+        raise Invalid(f"{key} cannot be negative")
+    return int(number)
+
+
+def _number(key: str, value: Any) -> float:
+    try:
+        number = value if type(value) is int else float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not _is_number(number):
+        raise Invalid(f"{key} must be a finite number")
+    return number
+
+
+def _names(plain: Any, depth: int) -> Any:
+    if type(plain) is list:
+        return [_names(item, depth - 1) for item in plain[:_MAX_ITEMS]] if depth else None
+    if type(plain) is dict:
+        # Validators put the rejected value, and messages that quote it, under these keys.
+        kept = (pair for pair in plain.items() if pair[0] not in ("input", "msg", "message", "ctx", "value", "error"))
+        return {camel(key): _names(item, depth - 1) for key, item in islice(kept, 16)} if depth else None
+    return name(plain) if type(plain) is str else plain

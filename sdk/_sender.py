@@ -1,0 +1,132 @@
+"""The thread that empties the outbox into the transport, and listens for the fleet's alerts."""
+
+import asyncio
+import encodings.idna  # noqa: F401  # Loaded now, while forks are held back, and not at the first connection.
+import selectors
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from straywatch._process import logger
+from straywatch._transport import Outgoing, Refused, Unavailable, open_transport
+from straywatch.streams.topics import Topic
+
+if TYPE_CHECKING:
+    from straywatch._outbox import Outbox
+
+_BATCH_BYTES = 4 * 1024 * 1024
+_LINGER_S = 0.01
+_FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 2.0
+_QUIET_S = 10.0  # A broker that is restarting, or topics that a worker is about to create, are not worth a line.
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    def __init__(self) -> None:
+        # A forked child would share an epoll object with its parent, and could unregister the parent's sockets.
+        super().__init__(getattr(selectors, "PollSelector", selectors.SelectSelector)())
+        self.set_exception_handler(lambda *_: None)  # Failures are reported where they are awaited.
+
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:  # type: ignore[override]
+        """Look names up on this thread. Thread pools refuse work at exit, when a short script first connects."""
+        future = self.create_future()
+        try:
+            future.set_result(func(*args))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+class Sender:
+    def __init__(self, outbox: "Outbox") -> None:
+        self._outbox = outbox
+        self._loop = _Loop()
+        self._alarms = {task: asyncio.Event() for task in (Topic.TRACES, Topic.FACTS, Topic.ANOMALIES, "close")}
+        self._loop.run_until_complete(self._open())
+
+    def wake(self) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._ring)
+
+    def run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._serve())
+
+    async def _open(self) -> None:
+        self._transport = open_transport(self._outbox.settings)
+
+    def _ring(self) -> None:
+        for alarm in self._alarms.values():
+            alarm.set()
+
+    async def _sleep(self, task: str) -> None:
+        await self._alarms[task].wait()
+        self._alarms[task].clear()
+
+    async def _serve(self) -> None:
+        self._tasks = [asyncio.create_task(job) for job in (self._send_traces(), self._send_facts(), self._listen())]
+        while not self._outbox.closing:
+            await self._sleep("close")
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks, timeout=_LAST_RETRY_S)
+        await self._transport.close()
+
+    async def _send_traces(self) -> None:
+        traces = self._outbox.traces
+        while True:
+            await asyncio.sleep(_LINGER_S)
+            if not (batch := traces.take(_BATCH_BYTES)):
+                await self._sleep(Topic.TRACES)
+                continue
+            if refusal := await self._deliver(Topic.TRACES, batch):
+                self._outbox.stats.count("dropped", f"traces are lost: {refusal}", len(batch))
+            traces.done(len(batch))
+
+    async def _send_facts(self) -> None:
+        facts = self._outbox.facts
+        while True:
+            if batch := facts.take(_BATCH_BYTES):
+                facts.done(len(batch), await self._deliver(Topic.FACTS, batch))
+            else:
+                await self._sleep(Topic.FACTS)
+
+    async def _deliver(self, topic: Topic, batch: list[Outgoing]) -> str | None:
+        """Try until the batch is durable, or return why it never will be."""
+        outbox, delay, complain_at = self._outbox, _FIRST_RETRY_S, time.monotonic() + _QUIET_S
+        while True:
+            try:
+                await self._transport.send(topic, batch)
+            except Refused as refusal:
+                return str(refusal)
+            except Exception as error:
+                outbox.problem = _describe(error)
+            else:
+                outbox.problem = ""
+                outbox.stats.sent += len(batch)
+                return None
+            if time.monotonic() > complain_at:
+                complain_at = float("inf")
+                logger.warning("straywatch: %s; still trying, and keeping %s in the queue", outbox.problem, topic)
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, _LAST_RETRY_S)
+
+    async def _listen(self) -> None:
+        while (since_ms := self._outbox.alerts_since_ms) is None:
+            await self._sleep(Topic.ANOMALIES)
+        delay, complain_at = _FIRST_RETRY_S, time.monotonic() + _QUIET_S
+        while True:
+            try:
+                async for alert in self._transport.alerts(since_ms):
+                    self._outbox.on_alert(alert)
+                    since_ms = max(since_ms, int((time.time() - 60) * 1000))  # Allows for clocks a minute apart.
+            except Exception as error:
+                if time.monotonic() > complain_at and not self._outbox.problem:
+                    complain_at = float("inf")
+                    logger.warning("straywatch: cannot listen for alerts, and still trying: %s", _describe(error))
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, _LAST_RETRY_S)
+
+
+def _describe(error: Exception) -> str:
+    return str(error) if isinstance(error, Unavailable) else type(error).__name__

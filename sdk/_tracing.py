@@ -1,0 +1,292 @@
+"""The ways to wrap code in a trace: around a call, as a decorator and as a context manager."""
+
+import functools
+import inspect
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
+from contextvars import Token
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from straywatch import _fields
+from straywatch._event import TOOL, TraceEvent
+from straywatch._plain import name
+from straywatch._session import Scope, Session
+from straywatch._values import Yields
+from straywatch.streams.fields import PRIMITIVES, Json
+
+if TYPE_CHECKING:
+    from straywatch._client import Straywatch
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_ACTION_KEYS = frozenset({"type", "tool", "input", "metadata"})
+
+
+class Tracer:
+    """What `trace` returns when it is given no `fn`: a decorator, or a context manager for one block."""
+
+    __slots__ = (
+        "_agent_id",
+        "_client",
+        "_data",
+        "_event",
+        "_input",
+        "_metadata",
+        "_node_id",
+        "_session",
+        "_token",
+        "_tool",
+        "_type",
+    )
+
+    def __init__(
+        self,
+        client: "Straywatch",
+        action: Mapping[str, Any],
+        agent_id: str | None,
+        session: Session | None,
+        node_id: str | None,
+    ) -> None:
+        self._client, self._agent_id, self._session = client, agent_id, session
+        self._node_id = name(node_id) if node_id else None
+        self._type, tool = action.get("type", TOOL), action.get("tool")
+        self._input, self._metadata = action.get("input"), action.get("metadata")
+        self._data: Json | None = None
+        if self._type != TOOL:
+            tool = self._read_primitive(action) or tool
+        self._tool = name(tool) if tool else ""
+
+    def _read_primitive(self, action: Mapping[str, Any]) -> Any:
+        """Take a primitive's own fields from the action. Any other type names a tool, which is returned."""
+        if (kind := name(self._type)) not in PRIMITIVES:
+            self._type = TOOL
+            return action.get("tool") or kind
+        self._type = kind
+        try:
+            self._data, values = _fields.split_primitive({k: v for k, v in action.items() if k not in _ACTION_KEYS})
+            self._input = values or None if self._input is None else self._input
+        except Exception as error:
+            self._client._report(error)
+        return None
+
+    def __enter__(self) -> TraceEvent:
+        self._event = event = self._begin(self._tool, self._input)
+        if player := event._session._player:
+            player.refuse_block(event)
+        self._token: Token[Scope | None] = self._client._scope.set(_inside(event))
+        return event
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._client._leave(self._token)
+        self._event._end(error)
+
+    async def __aenter__(self) -> TraceEvent:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
+
+    def __call__(self, function: _Function) -> _Function:
+        """Trace each call. The tool is named after the function, and the input is its arguments by name."""
+        tool = self._tool or (name(getattr(function, "__name__", "tool")) if self._type == TOOL else "")
+        arguments = _arguments_by_name(function)
+        wrapper: Callable[..., Any]
+
+        def begin(args: tuple[Any, ...], kwargs: Json) -> TraceEvent:
+            return self._begin(tool, arguments(args, kwargs) if self._input is None else self._input)
+
+        if inspect.isasyncgenfunction(function):
+            wrapper = _traced_async_generator(function, begin)
+        elif inspect.isgeneratorfunction(function):
+
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                return (yield from _iterate(function(*args, **kwargs), lambda: begin(args, kwargs)))
+
+        elif inspect.iscoroutinefunction(function):
+
+            async def wrapper(*args: Any, **kwargs: Any) -> Any:
+                event = begin(args, kwargs)
+                if (player := event._session._player) and (step := player.answer(event)):
+                    return step.outcome()
+                return await _finish(event, lambda: function(*args, **kwargs))
+
+        else:
+
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                return _call(begin(args, kwargs), lambda: function(*args, **kwargs))
+
+        return cast(_Function, functools.wraps(function)(wrapper))
+
+    def run(self, fn: Callable[[], Any]) -> Any:
+        """The result and the event, or for an async `fn` an awaitable of them."""
+        event = self._begin(
+            self._tool or (name(getattr(fn, "__name__", "")) if self._type == TOOL else ""), self._input
+        )
+        if (player := event._session._player) and (step := player.answer(event)):
+            return step.traced(event)
+        result = _run(event, fn)
+        return _pair(result, event) if type(result) is CoroutineType else (result, event)
+
+    def _begin(self, tool: str, given: Any) -> TraceEvent:
+        event = TraceEvent(self._client._locate(self._session, self._agent_id), self._type, tool, given, self._node_id)
+        if self._data or self._metadata is not None:
+            event._data, event.metadata = self._data, self._metadata
+        return event
+
+
+def _inside(event: TraceEvent) -> Scope:
+    return event._session, event.agent_id, event.node_id
+
+
+def _call(event: TraceEvent, fn: Callable[[], Any]) -> Any:
+    if (player := event._session._player) and (step := player.answer(event)):
+        return step.outcome()
+    return _run(event, fn)
+
+
+def _run(event: TraceEvent, fn: Callable[[], Any]) -> Any:
+    """Call `fn` inside the event. If what it returns has work left to do, the event covers that too."""
+    scope = event._session._client._scope
+    token = scope.set((event._session, event.agent_id, event.node_id))
+    try:
+        result = fn()
+    except BaseException as error:
+        event._end(error)
+        raise
+    finally:
+        scope.reset(token)
+    kind = type(result)
+    if kind is CoroutineType:
+        return _finish(event, lambda: result)
+    if kind is GeneratorType:
+        return _iterate(result, lambda: event, is_running=True)
+    if kind is AsyncGeneratorType:
+        return _traced_async_generator(lambda: result, lambda *_: event, is_running=True)()
+    event.output = result
+    event._end()
+    return result
+
+
+async def _pair(result: Awaitable[Any], event: TraceEvent) -> tuple[Any, TraceEvent]:
+    return await result, event
+
+
+async def _finish(event: TraceEvent, fn: Callable[[], Awaitable[Any]]) -> Any:
+    client = event._session._client
+    token = client._scope.set(_inside(event))
+    try:
+        event.output = result = await fn()
+    except BaseException as error:
+        event._end(error)
+        raise
+    finally:
+        client._leave(token)
+    event._end()
+    return result
+
+
+class _Iteration:
+    """Each `with` is one stretch of a generator's running. Between them, the consumer is outside the event."""
+
+    def __init__(self, event: TraceEvent) -> None:
+        self.event, self.client = event, event._session._client
+        self.yields = Yields(event._session._runtime.values)
+        self._scope: Scope | None = _inside(event)
+
+    def __enter__(self) -> None:
+        self._outside = self.client._scope.get()
+        self.client._scope.set(self._scope)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._scope = self.client._scope.get()  # The generator may have yielded inside a block of its own.
+        self.client._scope.set(self._outside)
+        if error is not None:
+            self.end(None if isinstance(error, StopIteration | StopAsyncIteration) else error)
+
+    def end(self, error: BaseException | None = None) -> None:
+        self.event._end(error, self.yields.finish())
+
+
+def _iterate(
+    generator: Generator[Any, Any, Any], begin: Callable[[], TraceEvent], *, is_running: bool = False
+) -> Generator[Any, Any, Any]:
+    event = begin()
+    if not is_running and (player := event._session._player) and (step := player.answer(event)):
+        return (yield from step.outcome())
+    iteration = _Iteration(event)
+    resume: Callable[[Any], Any] = generator.send
+    sent: Any = None
+    while True:
+        try:
+            with iteration:
+                item = resume(sent)
+        except StopIteration as stop:
+            return stop.value
+        iteration.yields.add(item)
+        try:
+            resume, sent = generator.send, (yield item)
+        except GeneratorExit:
+            with iteration:
+                generator.close()
+            iteration.end()
+            raise
+        except BaseException as error:
+            resume, sent = generator.throw, error
+
+
+def _traced_async_generator(
+    function: Callable[..., AsyncGenerator[Any, Any]],
+    begin: Callable[[tuple[Any, ...], Json], TraceEvent],
+    *,
+    is_running: bool = False,
+) -> Callable[..., AsyncGenerator[Any, Any]]:
+    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        generator = function(*args, **kwargs)
+        event = begin(args, kwargs)
+        if not is_running and (player := event._session._player) and (step := player.answer(event)):
+            for item in step.outcome():
+                yield item
+            return
+        iteration = _Iteration(event)
+        resume: Callable[[Any], Awaitable[Any]] = generator.asend
+        sent: Any = None
+        while True:
+            try:
+                with iteration:
+                    item = await resume(sent)
+            except StopAsyncIteration:
+                return
+            iteration.yields.add(item)
+            try:
+                resume, sent = generator.asend, (yield item)
+            except GeneratorExit:
+                try:
+                    with iteration:
+                        await generator.aclose()
+                finally:
+                    iteration.end()
+                raise
+            except BaseException as error:
+                resume, sent = generator.athrow, error
+
+    return wrapper
+
+
+def _arguments_by_name(function: Callable[..., Any]) -> Callable[[tuple[Any, ...], Json], Json]:
+    """Like `Signature.bind`, but five times as quick, and it leaves a wrong call for the function to refuse."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        parameters = inspect.Signature().parameters.values()
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+    skipped = 1 if names[:1] in (["self"], ["cls"]) else 0
+    names = names[skipped:]
+
+    def by_name(args: tuple[Any, ...], kwargs: Json) -> Json:
+        args = args[skipped:]
+        found = dict(zip(names, args, strict=False), **kwargs)
+        if len(args) > len(names):
+            found[rest] = args[len(names) :]
+        return found
+
+    return by_name

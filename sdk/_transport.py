@@ -1,0 +1,47 @@
+"""How records leave the process and how the fleet's alerts come back."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import Protocol, TypeAlias
+
+from straywatch._settings import Settings
+from straywatch.streams.fields import Json
+from straywatch.streams.topics import Topic
+
+Outgoing: TypeAlias = tuple[str, bytes]
+"""A record's key, which is its session's id, and its JSON."""
+
+
+class Unavailable(Exception):
+    """Try again later. The message is logged, so it says what to fix and quotes no record."""
+
+
+class Refused(Exception):
+    """Sending this batch again cannot help. It is counted as lost, and the message is logged."""
+
+
+class Transport(Protocol):
+    """Made and used on the sender's thread, inside its event loop. A forked child makes its own."""
+
+    async def send(self, topic: Topic, batch: Sequence[Outgoing]) -> None:
+        """Return once the whole batch, of about 4 MiB at most, is durable. Each key's records stay in order.
+
+        After any exception but `Refused` the same batch comes again; readers ignore a chained record's repeats.
+        One call for traces and one for facts may run at once. A call is cancelled at `close`.
+        """
+
+    def alerts(self, since_ms: int) -> AsyncIterator[Json]:
+        """Every agent's alerts from this time on. If it ends or raises, it is called again. Repeats do no harm."""
+
+    async def close(self) -> None:
+        """Let go of connections, in bounded time."""
+
+
+def is_configured(settings: Settings) -> bool:
+    return settings.cluster is not None
+
+
+def open_transport(settings: Settings) -> Transport:
+    from straywatch._kafka import KafkaTransport
+
+    assert settings.cluster
+    return KafkaTransport(settings.cluster)
