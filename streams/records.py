@@ -196,8 +196,10 @@ class Fact(Event):
     seq: Count
     revision: Count | None = None
     node_id: Name | None = None
-    call_id: Name | None = None
+    call_id: Name | None = Field(None, description="The attempt or action behind the fact, as its traces name it.")
     error_type: Name | None = None
+    workflow_id: Name | None = None
+    waiting: bool = Field(False, description="True if the run still waits, as when a parallel branch ends a step.")
 
 
 Record: TypeAlias = TraceEvent | Behaviour | Diagnostic | SessionStarted | ChainSealed | Fact
