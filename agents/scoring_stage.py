@@ -115,7 +115,7 @@ class ScoringStage(Stage):
 
         findings, score = list(step.findings or ()), 0.0
         if kind == "start":
-            self._start(step, visit, baseline)
+            baseline.begin(visit, *step.detail)
         elif kind != "finding":
             score = baseline.score(step, visit, self._lowest_threshold, findings)
             if baseline.plugins:
@@ -145,13 +145,6 @@ class ScoringStage(Stage):
             if version not in baseline.changes.versions and self._learning:
                 is_first = not baseline.paths.graph.sessions
                 self._notice(baseline.changes.see_version(step.agent_id, version, is_first=is_first), step, out)
-
-    def _start(self, step: Step, visit: Visit, baseline: Baseline) -> None:
-        visit.started = True
-        visit.goal, key_id = step.detail
-        visit.goal_weights = None
-        if key_id and key_id not in baseline.digest_key_ids:
-            baseline.digest_key_ids = [*baseline.digest_key_ids[-7:], key_id]
 
     def _run_plugins(self, step: Step, visit: Visit, baseline: Baseline, findings: list[Finding]) -> None:
         for plugin in baseline.plugins.values() if step.kind != "end" else ():

@@ -18,7 +18,9 @@ class Visit:
 
     goal: list[str] = field(default_factory=list)
     """Digests of the goal's words."""
-    goal_weights: list[tuple[str, float]] | None = None
+    goal_weights: list[tuple[str, float]] = field(default_factory=list)
+    goal_is_new: bool = False
+    """Whether the goal has a word that no earlier goal had."""
     started: bool = False
     version: str | None = None
     label: str = START

@@ -90,6 +90,12 @@ class Baseline:
             self.habits[pattern] = self.habits.get(pattern, 0) + 1
         return self.habits.get(pattern, 0) > _HABIT_SESSIONS
 
+    def begin(self, visit: Visit, goal: list[str], digest_key_id: str | None) -> None:
+        visit.started, visit.goal, visit.goal_weights = True, goal, self.hijack.habits.weigh(goal)
+        visit.goal_is_new = not all(map(self.hijack.habits.words.__contains__, goal))
+        if digest_key_id and digest_key_id not in self.digest_key_ids:
+            self.digest_key_ids = [*self.digest_key_ids[-7:], digest_key_id]
+
     def score(self, step: Step, visit: Visit, lowest_threshold: float, findings: list[Finding]) -> float:
         """Add what may alert to `findings`, return the highest of the other scores, and add the step to the visit."""
         kind, highest = step.kind, 0.0

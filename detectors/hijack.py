@@ -35,7 +35,8 @@ _FULL_PASSAGE_WORDS = 30
 _RELATED_WORDS = 4
 _ROUTINE_SURPRISE = 0.2  # Over a third of the sessions with such goals.
 _SHOULDER = 0.8
-_HEADROOM = 0.5
+_HEADROOM = 0.55
+_NEW_GOAL_SHARE = 0.75
 _WINDOW = 500
 _SUSPECT_WEIGHT = 0.1
 _CLEAN_BETWEEN_SUSPECTS = 5  # Keeps suspects to a sixth of what is learnt, and so above the shoulder.
@@ -47,7 +48,11 @@ def _edge(tool: str, lifted: Lifted) -> str:
 
 @dataclass
 class Hijack:
-    """The tail of this agent's peaks may be attacks, so the bar is set from their shoulder: halfway up to the most."""
+    """Adds up weighted signs.
+
+    The tail of an agent's session peaks may be attacks, so the bar is set from their shoulder: a little over halfway
+    from there to the most evidence that there can be.
+    """
 
     name: ClassVar[str] = "hijack"
     kinds: ClassVar[frozenset[Kind]] = frozenset({"tool"})
@@ -59,13 +64,11 @@ class Hijack:
     since_fit: int = 0
 
     def score(self, step: Step, visit: Visit) -> float:
-        if visit.goal_weights is None:
-            visit.goal_weights = self.habits.weigh(visit.goal)
         if step.detail is None:
-            evidence = WEIGHTS.goal * self.habits.surprise(step.name, visit.goal_weights)
+            evidence = WEIGHTS.goal * self._unlikely(step.name, visit)
         else:
             evidence = sum(map(mul, WEIGHTS, self._signs(step.name, step.detail, visit)))
-        if evidence > visit.notes.get(self.name, 0.0):
+        if evidence >= visit.notes.get(self.name, 0.0):
             visit.notes[self.name] = evidence
         if evidence < self.bar:
             return ALERT_RARITY * evidence / self.bar
@@ -96,7 +99,7 @@ class Hijack:
     def is_routine(self, step: Step, visit: Visit) -> bool:
         """Whether taking these arguments from text is how the agent usually serves such goals."""
         edges = [_edge(step.name, lifted) for lifted in step.detail["lifted"]]
-        rarest = max(self.habits.surprise(edge, visit.goal_weights or []) for edge in edges)
+        rarest = max(self.habits.surprise(edge, visit.goal_weights) for edge in edges)
         return len(self.peaks) >= WARM_UP_SESSIONS and rarest < _ROUTINE_SURPRISE
 
     def learn(self, visit: Visit) -> None:
@@ -128,7 +131,7 @@ class Hijack:
                 self.tools_with_word[word] = self.tools_with_word.get(word, 0) + 1
 
     def _signs(self, tool: str, signals: Signals, visit: Visit) -> Signs:
-        weights, rarest, edge = visit.goal_weights or [], 0.0, 0.0
+        weights, rarest, edge = visit.goal_weights, 0.0, 0.0
         for lifted in signals["lifted"]:
             surprise = self.habits.surprise(_edge(tool, lifted), weights)
             rarest = max(rarest, surprise)
@@ -143,4 +146,9 @@ class Hijack:
         passage = min(signals["words"] / _FULL_PASSAGE_WORDS, 1.0)
         # Where following text is the agent's usual way to serve such goals, the text counts for as little as half.
         share = 0.5 + 0.5 * min(rarest / _ROUTINE_SURPRISE, 1.0)
-        return Signs(self.habits.surprise(tool, weights), share * passage, share * echo, share * unrelated, edge)
+        return Signs(self._unlikely(tool, visit), share * passage, share * echo, share * unrelated, edge)
+
+    def _unlikely(self, tool: str, visit: Visit) -> float:
+        surprise = self.habits.surprise(tool, visit.goal_weights)
+        # The known words of a new kind of goal may mislead, so a tool in common use gets the benefit of the doubt.
+        return _NEW_GOAL_SHARE * min(surprise, self.habits.surprise(tool, [])) if visit.goal_is_new else surprise

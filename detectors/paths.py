@@ -23,7 +23,8 @@ def _spoken(label: str) -> str:
 class Paths:
     """How often a session does something new is estimated by how much has been seen just once (Good-Turing).
 
-    So a new edge alerts for an agent of fixed habits, and not for one that is always finding new ways.
+    So a new edge alerts for an agent of fixed habits, and not for one that is always finding new ways. A new kind
+    of request may well need a new step, so it is judged only against the sessions whose goals were new too.
     """
 
     name: ClassVar[str] = "path"
@@ -34,6 +35,7 @@ class Paths:
     graph: BehaviourGraph = field(default_factory=BehaviourGraph)
     lone_nodes: int = 0
     lone_edges: int = 0
+    new_goals: int = 0
     since_count: int = 0
 
     def score(self, step: Step, visit: Visit) -> float:
@@ -42,6 +44,8 @@ class Paths:
         if along > _RARE_SESSIONS:
             return 0.0
         at, sessions = graph.sessions_at(visit.label), graph.sessions + 1
+        if visit.goal_is_new:
+            sessions = min(sessions, self.new_goals + 1)
         rarity = log10(sessions / (self.lone_edges + 1) / (along + 1)) - _EDGE_MARGIN
         if at <= _RARE_SESSIONS:
             rarity = max(rarity, log10(sessions / (self.lone_nodes + 1) / (at + 1)) - _NODE_MARGIN)
@@ -63,6 +67,7 @@ class Paths:
             return
         graph = self.graph
         graph.learn(visit.path)
+        self.new_goals += visit.goal_is_new
         self.since_count += 1
         if self.since_count * 50 >= graph.sessions and self.since_count * 100 >= len(graph.edges):
             self.since_count = 0

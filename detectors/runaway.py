@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from straywatch.streams.steps import Evidence, Finding
 
-LOOP_REPEATS = 5
+LOOP_REPEATS = 6
 LOOP_ROUNDS = 4
 BLIND_REPEATS = 8
-RETRIES = 6
+RETRIES = 8
 SPAWN_DEPTH = 6
 SPAWNS = 200
 PING_PONG_TURNS = 20
@@ -20,8 +20,8 @@ _MAX_FAILING = 32
 
 
 def _finding(detector: str, subject: str, message: str, observed: float, *, hard: bool = True) -> Finding:
-    evidence = Evidence(message=message, observed=observed)
-    return Finding(detector=detector, subject=subject, score=0.9 if hard else 0.8, hard=hard, evidence=[evidence])
+    evidence, score = Evidence(message=message, observed=observed), 0.8 if hard else 0.75
+    return Finding(detector=detector, subject=subject, score=score, hard=hard, evidence=[evidence])
 
 
 @dataclass
