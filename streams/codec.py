@@ -20,12 +20,14 @@ from straywatch.streams.records import (
     SessionStarted,
     TraceEvent,
 )
+from straywatch.streams.spans import SPAN, Span
 
 BATCH_VERSION = 1
 
 _MODELS: dict[str, type[Record]] = {
     "session.started": SessionStarted,
     "chain.sealed": ChainSealed,
+    SPAN: Span,
     **dict.fromkeys(PRIMITIVES, Behaviour),
 }
 _ESCAPE = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})|\\.", re.IGNORECASE)
