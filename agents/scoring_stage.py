@@ -8,6 +8,7 @@ from straywatch.agents.tables import Table
 from straywatch.detectors import change
 from straywatch.detectors.base import Visit
 from straywatch.detectors.baseline import Baseline
+from straywatch.detectors.paths import Paths
 from straywatch.streams import codec
 from straywatch.streams.alerts import Alert
 from straywatch.streams.results import AgentSnapshot, StepScore
@@ -113,13 +114,15 @@ class ScoringStage(Stage):
         if step.source != REPEATABLE:
             self._count(step, visit, baseline, out)
 
-        findings, score = list(step.findings or ()), 0.0
+        findings, score = list[Finding](), 0.0
         if kind == "start":
             baseline.begin(visit, *step.detail)
         elif kind != "finding":
             score = baseline.score(step, visit, self._lowest_threshold, findings)
             if baseline.plugins:
                 self._run_plugins(step, visit, baseline, findings)
+        if step.findings:
+            findings += step.findings  # Last, so that a twin which had the baseline to draw on is the one to alert.
         for finding in findings:
             score = max(score, self._judge(finding, step, visit, baseline, out))
         if score:
@@ -163,6 +166,8 @@ class ScoringStage(Stage):
             return finding["score"]
         if baseline.is_habit(detector, pattern := f"{detector} {subject}", step, visit):
             return 0.0
+        if detector == Paths.name and visit.flagged:
+            return finding["score"]  # A session that has strayed goes on to strange places. That is no further news.
         if detector not in visit.flagged:
             visit.flagged.append(detector)
         if pattern not in visit.alerted and len(visit.alerted) < MAX_ALERTS_PER_SESSION:

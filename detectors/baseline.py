@@ -104,7 +104,7 @@ class Baseline:
             if rarity := detector.score(step, visit):
                 score = to_score(squash(rarity) if self.changes.is_settling(visit.version) else rarity)
                 if score >= lowest_threshold:
-                    findings.insert(0, detector.explain(step, visit, score))  # Fuller than a twin made without it.
+                    findings.append(detector.explain(step, visit, score))
                 elif score > highest:
                     highest = score
         if kind != "end":

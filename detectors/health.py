@@ -63,7 +63,7 @@ class _Measure:
     def explain(self, step: Step, visit: Visit, score: float) -> Finding:
         gauge, value = self.gauges[step.name], self.measure(step) or 0.0
         usual = self._typical(gauge)
-        message = f"`{step.name}` {self.verb} {value:,.0f} {self.unit}; the usual is about {usual:,.0f}"
+        message = f"`{step.name}` {self.verb} {value:,.0f} {self.unit}; the usual is about {usual:,.0f} {self.unit}"
         if _LEVEL_WEIGHT * gauge.level.get() >= _FLOOR:
             message += ", and the calls before it were high too"
         evidence = Evidence(message=message, observed=value, usual=round(usual, 1))
@@ -93,7 +93,7 @@ class _Measure:
 class Latency(_Measure):
     name = "latency"
     kinds: ClassVar[frozenset[Kind]] = frozenset({"tool", "model", "node"})
-    unit, verb, negligible = "ms", "took", 50.0
+    unit, verb, negligible = "ms", "took", 200.0
 
     @staticmethod
     def measure(step: Step) -> float | None:

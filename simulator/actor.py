@@ -1,0 +1,82 @@
+"""One simulated session: the few things that a script can do, each through the real SDK."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any
+from zlib import crc32
+
+from straywatch import Straywatch
+
+_SLOW_TAIL_SHARE = 0.03
+
+
+@dataclass
+class World:
+    """What all sessions share: the time, and the state of the tools."""
+
+    now_s: float
+    slowed: dict[str, float] = field(default_factory=dict)
+    """How many times longer than usual each tool takes."""
+    failing: dict[str, float] = field(default_factory=dict)
+    """The share of each tool's calls that fail, in place of its own."""
+
+
+class Actor:
+    """Use it as a context manager. A call takes simulated time, with a heavy tail."""
+
+    def __init__(self, sdk: Straywatch, world: World, random: Random, agent_id: str, version: str) -> None:
+        self.sdk, self.world, self.random, self.agent_id, self.version = sdk, world, random, agent_id, version
+        self.session_id = f"s-{random.getrandbits(40):010x}"
+        self._steps = 0
+        self._context_tokens = int(random.lognormvariate(6.8, 0.3))
+
+    def session(self, goal: str) -> Any:
+        return self.sdk.session(self.agent_id, goal, session_id=self.session_id, agent_version=self.version)
+
+    def child(self, agent_id: str, depth: int = 1) -> "Actor":
+        child = Actor(self.sdk, self.world, self.random, agent_id, self.version)
+        self.sdk.emit("SubAgentSpawn", child_agent_id=agent_id, child_session_id=child.session_id, depth=depth)
+        return child
+
+    def think(self, extra_tokens: int = 0) -> None:
+        """One model call, which reads the whole context again."""
+        written = int(self.random.lognormvariate(4.8, 0.6))
+        usage = {"input_tokens": self._context_tokens + extra_tokens, "output_tokens": written}
+        self._context_tokens += written
+        model = "large-model" if crc32(self.agent_id.encode()) % 2 else "small-model"
+        duration_ms = round(self._wait(model, 900), 1)
+        self.sdk.record("llm.call.completed", call_id=self.next_id(), model=model, usage=usage, duration_ms=duration_ms)
+
+    def call(self, tool: str, arguments: dict[str, Any], result: Any, *, ms: float = 150, fails: float = 0.01) -> bool:
+        """One tool call, which usually takes about `ms`. False if it failed."""
+
+        def run() -> Any:
+            self._wait(tool, ms)
+            if self.random.random() < self.world.failing.get(tool, fails):
+                raise ConnectionError(f"{tool} did not answer")
+            return result
+
+        with suppress(ConnectionError):
+            self.sdk.trace({"type": "ToolInvocation", "tool": tool, "input": arguments}, run, node_id=self.next_id())
+            self._context_tokens += min(len(str(result)) // 4, 2000)
+            return True
+        return False
+
+    def step(self, tool: str, arguments: dict[str, Any], result: Any, *, ms: float = 150, fails: float = 0.01) -> None:
+        """Think, then call a tool, and try once more if it fails."""
+        self.think()
+        for _ in range(2):
+            if self.call(tool, arguments, result, ms=ms, fails=fails):
+                return
+
+    def next_id(self) -> str:
+        self._steps += 1
+        return f"{self.session_id}.{self._steps}"
+
+    def _wait(self, name: str, median_ms: float) -> float:
+        ms = median_ms * self.random.lognormvariate(0, 0.5) * self.world.slowed.get(name, 1)
+        if self.random.random() < _SLOW_TAIL_SHARE:
+            ms *= self.random.paretovariate(1.8)
+        self.world.now_s += ms / 1000
+        return ms
