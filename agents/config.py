@@ -30,6 +30,10 @@ class Timeouts(Settings):
     """Seconds of arrival time."""
 
     idle_session_s: PositiveInt = 900
+    hung_call_s: PositiveInt = 300
+    stalled_run_s: PositiveInt = 1800
+    late_fact_s: PositiveInt = 900
+    spooled_fact_s: PositiveInt = 86_400
     silent_agent_s: PositiveInt = 600
     quiet_incident_s: PositiveInt = 600
     accept_as_normal_s: PositiveInt = 86_400

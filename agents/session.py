@@ -1,6 +1,7 @@
 """One session's state, and how each of its records becomes at most one step."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -100,6 +101,13 @@ class Session:
             self._primitive(record.type, record, at, steps)
         return True
 
+    def may_have_ended(self, start: Diagnostic, endings: Iterable[str]) -> bool:
+        """Whether the start of a call, just taken, has been overtaken by what could be its end."""
+        if start.producer:
+            return start.chain_seq < self.chains.by_producer[start.producer].top
+        nodes = self.graph.parents
+        return start.call_id in nodes or any(f"{ending} {start.call_id}" in nodes for ending in endings)
+
     def close(self, why: str, now_ms: int, steps: list[Step]) -> None:
         """Let the scoring stage learn this session, and let go of its values."""
         for agent_id in self.tracks:
@@ -110,10 +118,13 @@ class Session:
         for track in self.tracks.values():
             track.provenance = None
 
-    def report(self, finding: Finding, agent_id: str, node_id: str | None, timestamp: int, now_ms: int) -> Step:
+    @staticmethod
+    def report(
+        session_id: str, finding: Finding, agent_id: str, node_id: str | None, timestamp: int, now_ms: int
+    ) -> Step:
         """The step for a finding that no single trace released."""
         return Step(
-            REPEATABLE, 0, 0, now_ms, "finding", self.id, agent_id, None, node_id, timestamp, findings=[finding]
+            REPEATABLE, 0, 0, now_ms, "finding", session_id, agent_id, None, node_id, timestamp, findings=[finding]
         )
 
     def _verify(self, record: Record, raw: Json, at: Position, steps: list[Step]) -> bool:
@@ -125,7 +136,9 @@ class Session:
         if chains.fault and chains.fault != known_fault:
             finding = tampering.finding(chains.fault)
             node_id = getattr(record, "node_id", None)
-            steps.append(self.report(finding, record.agent_id or "", node_id, record.timestamp or at[3], at[3]))
+            steps.append(
+                self.report(self.id, finding, record.agent_id or "", node_id, record.timestamp or at[3], at[3])
+            )
         return is_new
 
     def _track(self, agent_id: str, at: Position, steps: list[Step]) -> Track:

@@ -30,7 +30,7 @@ class Fleet:
 
     def wait(self, seconds):
         for _ in range(20):
-            self.now_ms += seconds * 50
+            self.now_ms += round(seconds * 50)
             self.send()
         return self
 
