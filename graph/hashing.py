@@ -36,9 +36,12 @@ def values_hash(record: Json) -> str | None:
 
 def is_intact(record: Json) -> bool:
     """Whether a chained record is as its sender hashed it."""
-    if record_hash(record) != record.get("hash"):
+    try:
+        if record_hash(record) != record.get("hash"):
+            return False
+        return "valuesHash" not in record or values_hash(record) in (None, record["valuesHash"])
+    except orjson.JSONEncodeError:  # orjson reads deeper nesting than it writes, so no sender hashed this.
         return False
-    return "valuesHash" not in record or values_hash(record) in (None, record["valuesHash"])
 
 
 def key_id(public_key: str) -> str:

@@ -43,7 +43,7 @@ class TraceEvent:
 
     def __init__(self, scope: Scope, action_type: str, tool: str, given: Any, node_id: str | None = None) -> None:
         session, self.agent_id, self.parent_node_id = scope
-        runtime = session._runtime_here()
+        self._runtime = runtime = session._runtime_here()
         self._session: Session = session
         self.session_id = session.session_id
         self.node_id = node_id or f"{session._chain.producer}-{session._next_node()}"
@@ -56,13 +56,13 @@ class TraceEvent:
                 if session._history:
                     self._snapshot = session._history.snapshot()
                 if action_type == TOOL:
-                    runtime.open_calls[self] = None
-                    self._started = runtime.timer()
                     self._signals = session._agent(self.agent_id).provenance.signals(tool, self.input)
         except Exception as error:
             runtime.stats.failed(error)
         self.timestamp = int(runtime.now() * 1000)
         self._started = runtime.timer()
+        if action_type == TOOL and not (session._player or runtime.closed):
+            runtime.open_calls[self] = None
 
     def __repr__(self) -> str:
         shown = ("node_id", "session_id", "agent_id", "action_type", "tool", "duration_ms", "anomaly_score")
@@ -70,8 +70,7 @@ class TraceEvent:
 
     def _end(self, error: BaseException | None = None, output: Frozen | None = None) -> None:
         """Record the action, once. Never raises."""
-        session = self._session
-        runtime = session._runtime
+        session, runtime = self._session, self._runtime
         if not self._is_open or runtime is not session._client._runtime:
             return  # A call that was open at a fork is the parent's to record.
         self._is_open = False
@@ -121,7 +120,7 @@ class TraceEvent:
                 output_digest = output[2] if output else None
                 found = agent.watch.observe("tool", self.tool, given[2], output_digest, self.error_type, self._signals)
                 if output:
-                    agent.provenance.remember(self.tool, text_of(output[0]))
+                    agent.provenance.remember(self.tool, text_of(output[0]), self.node_id)
             else:
                 kind, subject, detail = as_step(self.action_type, self._data or {})
                 found = agent.watch.observe(kind, subject, None, None, self.error_type, detail)

@@ -23,7 +23,7 @@ from straywatch.streams.scrub import scrub_text
 _MAX_DEPTH = MAX_NESTING - 4  # A snapshot puts values four levels down.
 _MAX_BYTES = 64 * 1024 * 1024
 _PLAIN_ITEM_COST = 32  # So two million items of plain data,
-_OTHER_ITEM_COST = 640  # and a hundred thousand of anything else, which is twenty times slower to walk.
+_OTHER_ITEM_COST = 640  # and a hundred thousand of anything else, which is far slower to walk.
 _SCALARS = frozenset({int, float, bool, type(None)})
 _SURROGATE = re.compile("[\ud800-\udfff]")
 

@@ -99,8 +99,7 @@ def diagnostic(scope: Scope, kind: str, fields: Mapping[str, Any]) -> None:
                     "tool", record["tool"], *digests, record.get("errorType"), record.get("signals")
                 )
         elif kind.startswith("llm.call.") and kind.endswith(_CALL_ENDINGS):
-            tokens = sum(record.get("usage", {}).values())
-            found = agent.watch.observe("model", record.get("model", ""), None, None, record.get("errorType"), tokens)
+            found = agent.watch.observe("model", record.get("model", ""), None, None, record.get("errorType"), None)
         if "errorType" in record:
             session.promote("error")
         if found:
@@ -127,7 +126,7 @@ def _describe_capability(session: Session, agent: Agent, record: Json, values: J
         record["signals"] = signals
     if "errorType" not in record:
         content, record["outputSize"], record["outputDigest"] = policy.freeze(values.get("output"))
-        agent.provenance.remember(tool, text_of(content))
+        agent.provenance.remember(tool, text_of(content), record.get("nodeId") or call_id)
     return shape
 
 

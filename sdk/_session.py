@@ -228,6 +228,8 @@ class Session:
             data = whole if self.sampled else bare
             if not runtime.outbox.traces.put((self.session_id, data), len(data), reserve):
                 chain.dropped += 1
+                if chain.signer:
+                    runtime.unsealed[chain] = None  # A seal made a moment ago would not declare this drop.
                 runtime.count_drop()
 
     def _write_fact(self, record: Json, values: Json | None) -> Receipt:

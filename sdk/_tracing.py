@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
 from contextvars import Token
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
@@ -190,6 +191,8 @@ class _Iteration:
     def __init__(self, event: TraceEvent) -> None:
         self.event, self.client = event, event._session._client
         self.yields = Yields(event._session._runtime.values)
+        self.thrown: BaseException | None = None
+        """What the consumer threw in, which is no failure of the generator's when it comes back out."""
         self._scope: Scope | None = _inside(event)
 
     def __enter__(self) -> None:
@@ -200,7 +203,8 @@ class _Iteration:
         self._scope = self.client._scope.get()  # The generator may have yielded inside a block of its own.
         self.client._scope.set(self._outside)
         if error is not None:
-            self.end(None if isinstance(error, StopIteration | StopAsyncIteration) else error)
+            is_done = error is self.thrown or isinstance(error, StopIteration | StopAsyncIteration)
+            self.end(None if is_done else error)
 
     def end(self, error: BaseException | None = None) -> None:
         self.event._end(error, self.yields.finish())
@@ -230,7 +234,8 @@ def _iterate(
             iteration.end()
             raise
         except BaseException as error:
-            resume, sent = generator.throw, error
+            resume = generator.throw
+            sent = iteration.thrown = error
 
 
 def _traced_async_generator(
@@ -247,8 +252,8 @@ def _traced_async_generator(
                 yield item
             return
         iteration = _Iteration(event)
-        resume: Callable[[Any], Awaitable[Any]] = generator.asend
-        sent: Any = None
+        resume: Callable[[Any], Awaitable[Any]] = _first_step
+        sent: Any = generator
         while True:
             try:
                 with iteration:
@@ -266,13 +271,24 @@ def _traced_async_generator(
                     iteration.end()
                 raise
             except BaseException as error:
-                resume, sent = generator.athrow, error
+                resume = generator.athrow
+                sent = iteration.thrown = error
 
     return wrapper
 
 
+def _first_step(generator: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
+    """Keep the event loop from adopting a generator that its wrapper closes, or both would close it at once."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, lambda _: None)
+    try:
+        return generator.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
 def _arguments_by_name(function: Callable[..., Any]) -> Callable[[tuple[Any, ...], Json], Json]:
-    """Like `Signature.bind`, but five times as quick, and it leaves a wrong call for the function to refuse."""
+    """Like `Signature.bind`, but much quicker, and it leaves a wrong call for the function to refuse."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):

@@ -182,7 +182,6 @@ class Player:
 
     def answer(self, event: TraceEvent) -> Step | None:
         """The recorded step for a call, or None if the call has to run."""
-        event._session._runtime.open_calls.pop(event, None)
         if self.rerun.divergence:
             raise _Stop
         assert event._frozen_input

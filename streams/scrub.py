@@ -42,7 +42,7 @@ _RULES = [
         (("xox", "glpat-"), r"()(?:xox[abeprs]-|glpat-)[\w-]{10,}"),
         (("hf_", "npm_", "gsk_", "whsec_"), r"()(?:hf|npm|gsk|whsec)_[A-Za-z0-9]{24,}"),
         (("hooks.slack.com",), r"(hooks\.slack\.com/services/)[\w/]+"),
-        (("straywatch-signing-",), r"()straywatch-signing-\d:[0-9a-f:]+"),
+        (("straywatch-",), r"()straywatch-(?:signing|digest)-\d:[0-9a-f:]+"),
     ]
 ]
 _HINTS = (*dict.fromkeys(hint for hints, _ in _RULES for hint in hints), "auth")

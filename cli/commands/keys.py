@@ -1,0 +1,141 @@
+import time
+
+import click
+
+from straywatch import keys as store
+from straywatch.cli import options
+
+
+@click.group()
+def keys() -> None:
+    """Manage the signing key, the digest key, and the keys that are trusted."""
+
+
+@keys.command()
+def create() -> None:
+    """Make this user's signing key and digest key, unless they exist, and print the public key."""
+    public_key = _own_key(create=True).public_key
+    store.read_or_create(store.DIGEST_FILE, store.DigestKey.new_secret)
+    click.echo(f"The keys are in {store.home()}. Trust this one with `straywatch keys trust`:", err=True)
+    click.echo(public_key)
+
+
+@keys.command()
+@click.argument("public_key", required=False)
+@options.broker(required=False)
+def trust(public_key: str | None, broker: str | None) -> None:
+    """Trust a public key, by default this user's own: here, and with --broker in the workers too."""
+    _decide(public_key_of(public_key) if public_key else _own_key().public_key, broker, trusted=True)
+
+
+@keys.command()
+@click.argument("public_key")
+@options.broker(required=False)
+def revoke(public_key: str, broker: str | None) -> None:
+    """Stop trusting a public key. All that it signed becomes untrusted."""
+    public_key = public_key_of(public_key)
+    if public_key not in trusted_at(None) | trusted_at(broker):
+        raise click.ClickException("that key is not trusted; `straywatch keys list` shows those that are")
+    _decide(public_key, broker, trusted=False)
+
+
+@keys.command()
+@options.broker(required=False)
+def rotate(broker: str | None) -> None:
+    """Replace this user's signing key, and trust the new one. Processes pick it up when they next start.
+
+    The old key stays trusted, so that what it signed still verifies. Revoke it if it has leaked.
+    """
+    old, secret = _own_key(), store.SigningKey.new_secret()
+    public_key = store.SigningKey.parse(secret).public_key
+    _decide(public_key, broker, trusted=True)  # First, so that a broker that is away leaves the old key in use.
+    store.write_private(store.home() / store.SIGNING_FILE, secret, replace=True)
+    click.echo(f"It replaces {old.public_key}", err=True)
+    click.echo(public_key)
+
+
+@keys.command("list")
+@options.broker(required=False)
+def list_keys(broker: str | None) -> None:
+    """Print the public keys that are trusted here, or with --broker by the workers."""
+    own = _own_key().public_key if (store.home() / store.SIGNING_FILE).exists() else None
+    trusted = trusted_at(broker)
+    for public_key in sorted(trusted | ({own} if own else set())):
+        click.echo(
+            f"{public_key}  {'trusted' if public_key in trusted else 'untrusted'}{'  own' * (public_key == own)}"
+        )
+
+
+def public_key_of(text: str) -> str:
+    if not store.PUBLIC_KEY.fullmatch(text := text.strip().lower()):
+        raise click.UsageError("a public key is 64 hexadecimal digits, as `straywatch keys create` prints it")
+    return text
+
+
+def trusted_at(broker: str | None) -> set[str]:
+    """The keys that a broker's workers trust, or without one those that this user does."""
+    if not broker:
+        return store.trusted_keys()
+    import asyncio
+    from contextlib import suppress
+
+    from straywatch.streams import kafka
+    from straywatch.streams.cluster import Cluster
+    from straywatch.streams.codec import BadRecord
+    from straywatch.streams.control import Controls
+    from straywatch.streams.topics import Topic
+
+    async def read() -> set[str]:
+        controls = Controls()
+        async for batch in kafka.read_topics(Cluster.from_environment(broker), Topic.CONTROL):
+            for record in batch:
+                with suppress(BadRecord):  # Workers pass over it too.
+                    controls.apply((record.key or b"").decode(errors="replace"), record.value)
+        return controls.trusted_keys
+
+    return asyncio.run(read())
+
+
+def _own_key(*, create: bool = False) -> store.SigningKey:
+    path = store.home() / store.SIGNING_FILE
+    if not (create or path.exists()):
+        raise click.ClickException(f"there is no {path}; run `straywatch keys create`")
+    try:
+        return store.SigningKey.parse(store.read_or_create(store.SIGNING_FILE, store.SigningKey.new_secret))
+    except (OSError, ValueError) as error:
+        raise click.ClickException(f"{path}: {error}") from error
+
+
+def _decide(public_key: str, broker: str | None, *, trusted: bool) -> None:
+    if broker:
+        _tell_workers(public_key, broker, trusted=trusted)
+    store.set_trusted(public_key, trusted)
+    where = f"here and at {broker}" if broker else "here; add --broker to tell the workers"
+    click.echo(f"{public_key} is {'now' if trusted else 'no longer'} trusted {where}", err=True)
+
+
+def _tell_workers(public_key: str, broker: str, *, trusted: bool) -> None:
+    import asyncio
+
+    from aiokafka.errors import KafkaError
+
+    from straywatch.streams import codec, kafka
+    from straywatch.streams.admin import ensure_topics
+    from straywatch.streams.cluster import Cluster, ClusterError
+    from straywatch.streams.control import Trust
+    from straywatch.streams.topics import Topic
+
+    cluster = Cluster.from_environment(broker)
+    decision = Trust(public_key=public_key, at=int(time.time() * 1000))
+
+    async def write() -> None:
+        await ensure_topics(cluster)
+        async with kafka.connected(kafka.new_producer(cluster), cluster) as producer:
+            value = codec.dumps(decision) if trusted else None
+            async with asyncio.timeout(kafka.STALL_TIMEOUT_S):
+                await producer.send_and_wait(cluster.name(Topic.CONTROL), value, decision.key.encode())
+
+    try:
+        asyncio.run(write())
+    except (KafkaError, TimeoutError) as error:
+        raise ClusterError(f"cannot write to {cluster.name(Topic.CONTROL)}: {error!r}") from error

@@ -1,0 +1,91 @@
+from pathlib import Path
+
+import click
+
+from straywatch.cli import options
+
+_MEANINGS = {
+    "valid": "nothing was changed or removed",
+    "edited": "a record is not as its sender wrote it",
+    "forged": "a seal was not made by the key that the chain names",
+    "missing": "records are missing from the middle, and the sender did not declare them dropped",
+    "cut": "the end is missing: the session is still open, its process died, or its tail was removed",
+    "untrusted": "intact, but not signed by a trusted key; see `straywatch keys trust`",
+    "unchained": "some records have no hash, so nothing vouches for them",
+}
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=options.INPUT_FILE)
+@options.broker(required=False)
+@click.option("--session", "session_id", help="Check this session only.")
+@click.option("--trust", "also_trusted", metavar="PUBLIC_KEY", multiple=True, help="Trust this key too.")
+@options.output_format
+def verify(
+    files: tuple[Path, ...],
+    broker: str | None,
+    session_id: str | None,
+    also_trusted: tuple[str, ...],
+    output_format: str,
+) -> None:
+    """Check sessions' hash chains and signatures. Exits 1 unless every session is valid.
+
+    Files are checked against this user's trusted keys, and a broker against the keys that its workers trust.
+    """
+    from collections import Counter, defaultdict
+
+    import orjson
+
+    from straywatch.cli.commands.keys import public_key_of, trusted_at
+    from straywatch.cli.sources import each_record
+    from straywatch.graph.chain import Chains
+    from straywatch.streams.fields import Json
+    from straywatch.streams.records import ChainSealed, Record
+    from straywatch.streams.text import printable
+
+    sessions: defaultdict[str, Chains] = defaultdict(Chains)
+    ended: set[str] = set()
+    first_fault: dict[str, str | None] = {}
+
+    def take(record: Record, raw: Json) -> None:
+        if not record.session_id:
+            return
+        chains = sessions[record.session_id]
+        if isinstance(record, ChainSealed):
+            chains.seal(record.session_id, record.seal)
+        elif not record.producer:
+            chains.unchained += 1
+        else:
+            chains.add(record, raw)
+            if raw.get("type") == "session.ended":
+                ended.add(record.session_id)
+        if chains.fault:
+            first_fault.setdefault(record.session_id, raw.get("nodeId") or raw.get("type"))
+
+    trusted = set(map(public_key_of, also_trusted)) | trusted_at(None if files else broker)
+    unreadable = each_record(files, broker, session_id, take)
+    if not sessions:
+        raise click.ClickException(printable(f"there is no session {session_id or 'to check'}"))
+    verdicts: Counter[str] = Counter()
+    for name, chains in sessions.items():
+        verdict = chains.verdict(ended=name in ended, trusted_keys=trusted)
+        verdicts[verdict] += 1
+        links = chains.by_producer.values()
+        dropped = sum(chain.dropped for chain in links)
+        signers = sorted({chain.public_key for chain in links if chain.public_key})
+        if output_format == "jsonl":
+            count = sum(chain.received for chain in links) + chains.unchained
+            row = {"sessionId": name, "chain": verdict, "records": count, "dropped": dropped, "signedBy": signers}
+            click.echo(orjson.dumps(row | {"noticedAt": first_fault.get(name)}))
+            continue
+        notes = [_MEANINGS[verdict]]
+        if first_fault.get(name):
+            notes.append(f"noticed at {first_fault[name]}")
+        if dropped:
+            notes.append(f"the sender declared {dropped} dropped")
+        if verdict in ("valid", "untrusted"):
+            notes.append(f"signed by {', '.join(signers)}" if signers else "unsigned")
+        click.echo(printable(f"{verdict:<9}  {name}  {'; '.join(notes)}"))
+    click.echo(", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()), err=True)
+    if unreadable or verdicts.keys() != {"valid"}:
+        raise SystemExit(1)

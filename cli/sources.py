@@ -1,0 +1,60 @@
+"""Senders' records, from files or from Kafka, for the commands that look at whole sessions."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from straywatch.streams import codec, kafka
+from straywatch.streams.cluster import Cluster
+from straywatch.streams.fields import Json
+from straywatch.streams.files import read_records
+from straywatch.streams.records import Record
+from straywatch.streams.text import printable
+from straywatch.streams.topics import Topic
+
+
+def each_record(
+    files: Sequence[Path], broker: str | None, session_id: str | None, take: Callable[[Record, Json], object]
+) -> int:
+    """Pass each valid record, checked and raw, to `take`. Report the others, and return how many they were."""
+    unreadable = 0
+
+    def report(where: str, why: object) -> None:
+        nonlocal unreadable
+        unreadable += 1
+        click.echo(printable(f"{where}: {why}"), err=True)
+
+    def check(item: Any, where: str) -> None:
+        if session_id and type(item) is dict and item.get("sessionId") != session_id:
+            return
+        try:
+            record = codec.validate(item)
+        except codec.BadRecord as error:
+            report(where, error)
+        else:
+            take(record, item)
+
+    async def read_kafka(cluster: Cluster) -> None:
+        async for batch in kafka.read_topics(cluster, Topic.TRACES, Topic.FACTS):
+            for message in batch:
+                where = f"{message.topic}[{message.partition}]@{message.offset}"
+                try:
+                    for item in codec.split(message.value or b""):
+                        check(item, where)
+                except codec.BadRecord as error:
+                    report(where, error)
+
+    if not files:
+        if not broker:
+            raise click.UsageError("give a file or --broker")
+        asyncio.run(read_kafka(Cluster.from_environment(broker)))
+    for path in files:
+        for entry in read_records(path):
+            if entry.error:
+                report(f"{path}:{entry.line}", entry.error)
+            else:
+                check(entry.item, f"{path}:{entry.line}")
+    return unreadable
