@@ -1,6 +1,8 @@
 """The record that stands for one OpenTelemetry span, and the rules that need several of them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import Final, Literal, TypeAlias
 
 from straywatch.streams.fields import Json
@@ -12,6 +14,7 @@ Role: TypeAlias = Literal["tool", "model", "agent", "handoff", "other"]
 
 MAX_DEPTH = 64
 """How far up its trace a span looks for an ancestor."""
+MAX_REMEMBERED = 4096
 
 
 class Span(Diagnostic):
@@ -26,15 +29,6 @@ class Span(Diagnostic):
     goal: str | None = None
     more: bool = False
     """Whether more of this trace follows from the same request."""
-
-
-def ancestors(parent_id: str | None, parents: Mapping[str, str | None]) -> Iterator[str]:
-    """The ids above a span, nearest first. Unless it is the root's, the last is that of a span yet to arrive."""
-    for _ in range(MAX_DEPTH):
-        if not parent_id:
-            return
-        yield parent_id
-        parent_id = parents.get(parent_id)
 
 
 def in_order(spans: Iterable[Json]) -> list[Json]:
@@ -53,25 +47,79 @@ def in_order(spans: Iterable[Json]) -> list[Json]:
     return ordered
 
 
-def call_of(span: Json) -> str | None:
-    """What two nested spans share if both describe one call, as they do when it is instrumented twice."""
-    return "model" if span["role"] == "model" else f"tool {span.get('tool')}" if span["role"] == "tool" else None
+@dataclass
+class Tree:
+    """What has arrived of one trace, without values. Spans may be added in any order."""
+
+    parents: dict[str, str | None] = field(default_factory=dict)
+    kinds: dict[str, str] = field(default_factory=dict)
+    """The role of each span that has one, and the name of its tool. Nested spans of one kind tell of one call."""
+    names: dict[str, str] = field(default_factory=dict)
+    """The agent of each span that names its own."""
+    inside: dict[str, str] = field(default_factory=dict)
+    """The kind of call that lies within a span, which may have yet to arrive."""
+    counted: dict[str, None] = field(default_factory=dict)
+
+    def add(self, span: Json) -> bool:
+        """False if the span is already there."""
+        if (span_id := span["nodeId"]) in self.parents:
+            return False
+        role, within = span["role"], self.inside.get(span_id)
+        self.parents[span_id] = span.get("parentNodeId")
+        if span.get("named"):
+            self.names[span_id] = span["agentId"]
+        if role != "other":
+            self.kinds[span_id] = kind = f"tool {span.get('tool')}" if role == "tool" else role
+            within = kind if kind == within or _speaks_for_call(span) else None
+        if within:
+            for outer in self._around(span_id, within):
+                if self.inside.get(outer) != "model":
+                    self.inside[outer] = within
+        return True
+
+    def ancestors(self, span_id: str) -> Iterator[str]:
+        """Nearest first. Unless it is the root, the last is a span that has yet to arrive."""
+        for _ in range(MAX_DEPTH):
+            if not (parent_id := self.parents.get(span_id)):
+                return
+            yield (span_id := parent_id)
+
+    def count(self, span: Json) -> bool:
+        """Whether to count a call: the innermost of its spans counts, unless an outer one has been counted already."""
+        kind = self.kinds.get(span_id := span["nodeId"], "")
+        if self.inside.get(span_id) == kind or any(outer in self.counted for outer in self._around(span_id, kind)):
+            return False
+        if _speaks_for_call(span):
+            self.counted[span_id] = None
+        return True
+
+    def trim(self) -> int:
+        """Past a bound, forget the older half. Returns how many spans went."""
+        if len(self.parents) <= MAX_REMEMBERED:
+            return 0
+        before = len(self.parents)
+        self.parents = dict(islice(self.parents.items(), before - MAX_REMEMBERED // 2, None))
+        kept = {*self.parents, *self.parents.values()}
+        for table in (self.kinds, self.names, self.inside, self.counted):
+            for span_id in table.keys() - kept:
+                del table[span_id]
+        return before - len(self.parents)
+
+    def _around(self, span_id: str, kind: str) -> Iterator[str]:
+        for outer in self.ancestors(span_id):
+            if self.kinds.get(outer, kind) != kind:
+                return
+            yield outer
 
 
-def speaks_for_call(span: Json) -> bool:
-    """An inner model span with neither tokens nor an error leaves the telling to the span around it."""
+def _speaks_for_call(span: Json) -> bool:
+    """A model span with neither tokens nor an error leaves the telling to any other span for the same call."""
     return span["role"] == "tool" or (span["role"] == "model" and bool(span.get("usage") or span.get("errorType")))
 
 
 def counted(spans: Iterable[Json]) -> list[Json]:
-    """One trace's tool and model calls, in order. Of nested spans for one call, the innermost counts."""
-    by_id = {span["nodeId"]: span for span in in_order(spans)}
-    parents = {span_id: span.get("parentNodeId") for span_id, span in by_id.items()}
-    wrappers = set()
-    for span in filter(speaks_for_call, by_id.values()):
-        for span_id in ancestors(span.get("parentNodeId"), parents):
-            if (outer := by_id.get(span_id)) and outer["role"] != "other":
-                if call_of(outer) != call_of(span):
-                    break
-                wrappers.add(span_id)
-    return [span for span_id, span in by_id.items() if call_of(span) and span_id not in wrappers]
+    """One trace's tool and model calls, in order, each once."""
+    tree, ordered = Tree(), in_order(spans)
+    for span in ordered:
+        tree.add(span)
+    return [span for span in ordered if span["role"] in ("tool", "model") and tree.count(span)]

@@ -1,0 +1,114 @@
+"""The OpenTelemetry traces of one partition, and the positions that make what they release safe to replay.
+
+One span may release many steps, and a timer may release more, so neither can use the position of a record. Each has a
+`source` of its own instead, in which positions rise:
+
+- What a span releases is numbered on from that span's offset.
+- What a quiet trace gives up is numbered on from its last span. Traces fall quiet in the order of their last spans.
+
+Whether a trace fell quiet is decided by the broker's append times, which a replay sees too: a span that comes too late
+runs the timer itself. So a replay gives every step the position it had, however its batches and timers fall.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from straywatch.agents.session import Session
+from straywatch.agents.stage import Context, Message
+from straywatch.agents.tables import Archive, Table, freeze, thaw
+from straywatch.agents.trace import MAX_RELEASED, Trace
+from straywatch.streams import codec
+from straywatch.streams.fields import Json
+from straywatch.streams.spans import Span
+from straywatch.streams.steps import REPEATABLE, Step
+
+_STEPS_PER_OFFSET = 2**26
+_ITEMS = 2**20  # A step's item stays below this, so a position is spread over its offset and item.
+_LOG_APPEND_TIME = 1
+
+
+class Release(NamedTuple):
+    """Records for one session, and the position of the first."""
+
+    trace_id: str
+    agent_id: str
+    records: list[Json]
+    source: int
+    position: int
+
+    def into(self, session: Session, arrived_ms: int, steps: list[Step]) -> None:
+        session.agent_id = self.agent_id
+        for position, raw in enumerate(self.records, self.position):
+            session.take(codec.validate(raw), raw, (self.source, *divmod(position, _ITEMS), arrived_ms), steps)
+
+
+class Traces:
+    """A trace that holds nothing is archived once it has ended or fallen quiet, for its late and repeated spans."""
+
+    def __init__(self, context: Context) -> None:
+        self.open = Table(Trace)
+        self.closed = Archive(context.config.limits.closed_session_bytes)
+        self._context = context
+        self._hold_ms = 1000 * context.config.timeouts.quiet_trace_s
+        self._by_span = REPEATABLE - 1 - 2 * context.partition
+        self._by_timer = self._by_span - 1
+        self._position = 0
+
+    def take(self, span: Span, message: Message, index: int, arrived_ms: int, totals: Counter[str]) -> Iterator[Release]:
+        if getattr(message, "timestamp_type", None) == _LOG_APPEND_TIME:
+            arrived_ms = message.timestamp  # type: ignore[attr-defined]
+        trace = self.open.rows.get(trace_id := span.session_id)
+        if trace and trace.last_arrived_ms < arrived_ms - self._hold_ms:
+            yield from self.expire(arrived_ms)
+        trace = self._trace(trace_id)
+        first = message.offset * _STEPS_PER_OFFSET
+        trace.last_arrived_ms, trace.last_position = arrived_ms, first + index * MAX_RELEASED
+        self.open.put(trace_id, trace)
+        totals["traces" if trace.add(span.model_dump(exclude_unset=True, exclude_none=True)) else "repeats"] += 1
+        if span.more and not trace.is_full:
+            return
+        if records := trace.release(part_is_whole=not span.more):
+            position = max(self._position, first)
+            self._position = position + len(records)
+            yield _release(trace, records, self._by_span, position)
+        if forgotten := trace.tree.trim():
+            totals["spans_forgotten"] += forgotten
+        if trace.at_rest:
+            self._archive(trace)
+        if (excess := len(self.open.rows) - self._context.config.limits.open_sessions) > 0:
+            totals["traces_evicted"] += (count := excess + len(self.open.rows) // 16)
+            yield from self._give_up(sorted(self.open.rows.values(), key=_position)[:count])
+
+    def expire(self, now_ms: int) -> Iterator[Release]:
+        """Give up the traces that have fallen quiet."""
+        for trace_id in self._context.controls.erased_sessions & self.open.rows.keys():
+            self.open.put(trace_id, self.open.rows[trace_id]).forget_values()
+        return self._give_up([t for t in self.open.rows.values() if t.last_arrived_ms < now_ms - self._hold_ms])
+
+    def finish(self) -> Iterator[Release]:
+        return self._give_up(list(self.open.rows.values()))
+
+    def _give_up(self, traces: list[Trace]) -> Iterator[Release]:
+        for trace in sorted(traces, key=_position):
+            if records := trace.give_up():
+                yield _release(trace, records, self._by_timer, trace.last_position)
+            self._archive(trace)
+
+    def _trace(self, trace_id: str) -> Trace:
+        if trace := self.open.rows.get(trace_id):
+            return trace
+        return thaw(Trace, self.closed.pop(trace_id)) if trace_id in self.closed.rows else Trace(trace_id)
+
+    def _archive(self, trace: Trace) -> None:
+        self.open.pop(trace.id)
+        trace.goal = None
+        self.closed.put(trace.id, freeze(trace))
+
+
+def _position(trace: Trace) -> int:
+    return trace.last_position
+
+
+def _release(trace: Trace, records: list[Json], source: int, position: int) -> Release:
+    return Release(trace.id, trace.agent[1] if trace.agent else trace.started[0], records, source, position)
