@@ -30,6 +30,7 @@ class Timeouts(Settings):
     """Seconds of arrival time."""
 
     idle_session_s: PositiveInt = 900
+    quiet_trace_s: PositiveInt = 300
     hung_call_s: PositiveInt = 300
     stalled_run_s: PositiveInt = 1800
     late_fact_s: PositiveInt = 900

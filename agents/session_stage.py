@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from straywatch.agents.audit import AUDITED, NEVER, OPENERS, Audit, Found
 from straywatch.agents.session import Session
 from straywatch.agents.stage import Context, Message, Outputs, Stage
-from straywatch.agents.tables import Archive, Table, freeze, thaw
+from straywatch.agents.tables import Archive, Saved, Table, freeze, thaw
+from straywatch.agents.traces import Release, Traces
 from straywatch.streams import codec
 from straywatch.streams.fields import MAX_NAME_CHARS, Json
 from straywatch.streams.records import Diagnostic, Fact, Record
 from straywatch.streams.results import SessionVerdict
+from straywatch.streams.spans import Span
 from straywatch.streams.steps import REPEATABLE, Step
 from straywatch.streams.topics import Topic
 
@@ -32,14 +34,14 @@ class SessionStage(Stage):
         self.closed = Archive(context.config.limits.closed_session_bytes)
         self.audits = Table(Audit)
         self.closed_audits = Archive(context.config.limits.closed_session_bytes)
-        super().__init__(
-            context, open=self.open, closed=self.closed, audits=self.audits, closed_audits=self.closed_audits
-        )
+        self.traces = Traces(context)
+        audits: dict[str, Saved] = {"audits": self.audits, "closed_audits": self.closed_audits}
+        super().__init__(context, open=self.open, closed=self.closed, **audits, **self.traces.tables)
         self._shortest_timer_ms = 1000 * min(context.config.timeouts.model_dump().values())
         self._swept_ms = self._clock_sent_ms = 0
 
     def knows(self, session_id: str) -> bool:
-        return session_id in self.open.rows or session_id in self.closed.rows or session_id in self.audits.rows
+        return any(session_id in table.rows for table in (self.open, self.closed, self.audits, self.traces.open))
 
     def apply(self, topic: Topic, messages: Iterable[Message], arrived_ms: int, out: Outputs) -> None:
         on_facts = topic is Topic.FACTS
@@ -61,6 +63,10 @@ class SessionStage(Stage):
                     if (session_id := record.session_id) is None:
                         self.totals["without_session"] += 1
                         continue
+                    if type(record) is Span:
+                        releases = self.traces.take(record, message, index, arrived_ms, self.totals)
+                        self._take_spans(releases, touched, arrived_ms, out)
+                        continue
                     if (session := touched.get(session_id)) is None:
                         session = touched[session_id] = self._session(session_id, record.agent_id)
                     if not session.take(record, item, (source, offset, index, arrived_ms), steps):
@@ -77,9 +83,7 @@ class SessionStage(Stage):
                     self.reject(topic, offset, index, value if len(items) == 1 else item, error, out)
         self.totals["facts" if on_facts else "traces"] += taken
         self.totals["repeats"] += repeats
-        for session in touched.values():
-            session.last_arrived_ms = max(session.last_arrived_ms, arrived_ms)
-            self._put_back(session, out)
+        self._put_all_back(touched, arrived_ms, out)
         if (excess := len(self.open.rows) - self.context.config.limits.open_sessions) > 0:
             self._evict(excess + len(self.open.rows) // 16, arrived_ms, out)
         if (excess := len(audits) - 2 * self.context.config.limits.open_sessions) > 0:
@@ -88,6 +92,7 @@ class SessionStage(Stage):
     def advance(self, now_ms: int, out: Outputs) -> None:
         if now_ms >= self._swept_ms + _SWEEP_EVERY_MS:
             self._swept_ms = now_ms
+            self._put_all_back(self._take_spans(self.traces.expire(now_ms), {}, now_ms, out), now_ms, out)
             self._sweep(now_ms, out)
         # Every scoring partition hears from every session partition, so the pace slows as there are more of them.
         if now_ms >= self._clock_sent_ms + max(5000, 250 * self.context.partitions):
@@ -96,6 +101,7 @@ class SessionStage(Stage):
         super().advance(now_ms, out)
 
     def finish(self, now_ms: int, out: Outputs) -> None:
+        self._put_all_back(self._take_spans(self.traces.finish(), {}, now_ms, out), now_ms, out)
         for session in list(self.open.rows.values()):
             self._close(session, "finished", now_ms, out)
         for session_id in list(self.audits.rows) if not self.context.live else ():
@@ -129,6 +135,20 @@ class SessionStage(Stage):
     def _report(self, session_id: str, found: list[Found], now_ms: int, out: Outputs) -> None:
         for item in found:
             out.steps.append(Session.report(session_id, *item, now_ms))
+
+    def _take_spans(
+        self, releases: Iterable[Release], touched: dict[str, Session], now_ms: int, out: Outputs
+    ) -> dict[str, Session]:
+        for release in releases:
+            if (session := touched.get(release.trace_id)) is None:
+                session = touched[release.trace_id] = self._session(release.trace_id, release.agent_id)
+            release.into(session, now_ms, out.steps)
+        return touched
+
+    def _put_all_back(self, touched: dict[str, Session], now_ms: int, out: Outputs) -> None:
+        for session in touched.values():
+            session.last_arrived_ms = max(session.last_arrived_ms, now_ms)
+            self._put_back(session, out)
 
     def _put_back(self, session: Session, out: Outputs) -> None:
         if audit := self.audits.rows.get(session.id):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import orjson
 
-from straywatch.agents.session import Session
+from straywatch.agents.session import MAX_AGENTS, Session
 from straywatch.streams import codec
 from straywatch.streams.fields import VALUE_FIELDS, Json
 from straywatch.streams.spans import Tree, in_order
@@ -20,7 +20,8 @@ MAX_HELD_BYTES = 512 * 1024
 MAX_RELEASED = 1024
 """More than one release can give: two records for each held span, and an end."""
 
-_MAX_AGENTS = 64
+_LATEST_MS = 2**47
+_QUICKEST_CALL_MS = 50  # A missing part holds a model call, so a shorter silence is only a slow start.
 _CALLS = {"tool": "capability", "model": "llm.call"}
 _OF_A_CALL = ("tool", "model", "durationMs", "usage", "input", "output", "outputSize", "errorType", "parentNodeId")
 
@@ -70,18 +71,18 @@ class Trace:
             self.agent = (start_ms, span["agentId"])
         if self.root_end_ms is None:
             if not span.get("parentNodeId"):
-                self.root_end_ms = start_ms + int(min(span.get("durationMs") or 0, 2**40))
+                self.root_end_ms = min(start_ms + int(max(span.get("durationMs") or 0, 0)), _LATEST_MS)
                 self.root_is_new = self.end_is_due = True
         elif not self.root_is_new and start_ms <= self.root_end_ms:
             self.has_gap = self.end_is_due = True
         return True
 
-    def release(self, *, part_is_whole: bool) -> list[Json]:
-        """The records for all that need wait no longer."""
+    def release(self, *, part_is_whole: bool, live: bool) -> list[Json]:
+        """The records for all that need wait no longer. In a file no alert is urgent, so it waits for its name."""
         if self.root_is_new and part_is_whole:
             self.root_is_new, self.has_gap = False, not self.started and _lacks_beginning(self.held)
         records = [] if self.has_gap else self._release(everything=False)
-        if self.is_full or (part_is_whole and self._would_alert()):
+        if self.is_full or (live and part_is_whole and self._would_alert()):
             records += self._release(everything=True)
         return records + self._end() if part_is_whole else records
 
@@ -106,7 +107,10 @@ class Trace:
                 if (spawn := self._spawn(span, agent_id)) is not None:
                     records += [*self._start(span, agent_id, goals.get(agent_id)), spawn]
             elif role == "handoff" or self.tree.count(span):
-                records += [*self._start(span, agent_id, span.get("goal") or goals.get(agent_id)), _step(span, agent_id)]
+                records += [
+                    *self._start(span, agent_id, span.get("goal") or goals.get(agent_id)),
+                    _step(span, agent_id),
+                ]
         # Spans without a role are kept only to put the others in order.
         self.held = waiting if any(span["role"] != "other" for span in waiting) else []
         self.held_bytes = sum(map(_size, self.held))
@@ -140,7 +144,7 @@ class Trace:
         return {"type": "SubAgentSpawn", **_common(span, owner), "nodeId": span["nodeId"], "data": data}
 
     def _start(self, span: Json, agent_id: str, goal: str | None) -> list[Json]:
-        if agent_id in self.started or len(self.started) >= _MAX_AGENTS:
+        if agent_id in self.started or len(self.started) >= MAX_AGENTS:
             return []
         self.started.append(agent_id)
         return [_started(span, agent_id, goal or self.goal)]
@@ -173,7 +177,7 @@ def _lacks_beginning(spans: list[Json]) -> bool:
     if not agents:
         return False
     agent = min(agents, key=lambda span: span["timestamp"])
-    begin_ms, patience_ms = agent["timestamp"], (agent.get("durationMs") or 0) / 4
+    begin_ms, patience_ms = agent["timestamp"], max((agent.get("durationMs") or 0) / 4, _QUICKEST_CALL_MS)
     inner = (span for span in spans if span["role"] != "agent" and span["nodeId"] != agent.get("parentNodeId"))
     return not any(0 <= span["timestamp"] - begin_ms <= patience_ms and span.get("parentNodeId") for span in inner)
 

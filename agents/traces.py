@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from straywatch.agents.session import Session
 from straywatch.agents.stage import Context, Message
-from straywatch.agents.tables import Archive, Table, freeze, thaw
+from straywatch.agents.tables import Archive, Saved, Table, freeze, thaw
 from straywatch.agents.trace import MAX_RELEASED, Trace
 from straywatch.streams import codec
 from straywatch.streams.fields import Json
@@ -49,13 +49,16 @@ class Traces:
     def __init__(self, context: Context) -> None:
         self.open = Table(Trace)
         self.closed = Archive(context.config.limits.closed_session_bytes)
+        self.tables: dict[str, Saved] = {"traces": self.open, "closed_traces": self.closed}
         self._context = context
         self._hold_ms = 1000 * context.config.timeouts.quiet_trace_s
         self._by_span = REPEATABLE - 1 - 2 * context.partition
         self._by_timer = self._by_span - 1
         self._position = 0
 
-    def take(self, span: Span, message: Message, index: int, arrived_ms: int, totals: Counter[str]) -> Iterator[Release]:
+    def take(
+        self, span: Span, message: Message, index: int, arrived_ms: int, totals: Counter[str]
+    ) -> Iterator[Release]:
         if getattr(message, "timestamp_type", None) == _LOG_APPEND_TIME:
             arrived_ms = message.timestamp  # type: ignore[attr-defined]
         trace = self.open.rows.get(trace_id := span.session_id)
@@ -68,7 +71,7 @@ class Traces:
         totals["traces" if trace.add(span.model_dump(exclude_unset=True, exclude_none=True)) else "repeats"] += 1
         if span.more and not trace.is_full:
             return
-        if records := trace.release(part_is_whole=not span.more):
+        if records := trace.release(part_is_whole=not span.more, live=self._context.live):
             position = max(self._position, first)
             self._position = position + len(records)
             yield _release(trace, records, self._by_span, position)
