@@ -197,6 +197,9 @@ class SessionStage(Stage):
         idle_since_ms = now_ms - 1000 * self.context.config.timeouts.idle_session_s
         for session in [s for s in self.open.rows.values() if s.last_arrived_ms < idle_since_ms]:
             self._close(session, self._why_quiet(session), now_ms, out)
+        self.forget_erased()
+
+    def forget_erased(self) -> None:
         for session_id in self.context.controls.erased_sessions & self.open.rows.keys():
             self.open.put(session_id, self.open.rows[session_id]).forget_values()
 

@@ -22,6 +22,44 @@ def broker(*, required: bool = True) -> Callable[[_Command], _Command]:
     )
 
 
+def _default_data() -> Path:
+    from straywatch.keys import home
+
+    return home() / "server"
+
+
+def one_source(broker: str | None, endpoint: str | None) -> tuple[str | None, str | None]:
+    """Exactly one of the two. One that is typed wins over the other's variable."""
+    if broker and endpoint:
+        source = click.get_current_context().get_parameter_source
+        typed = [source(name) is click.core.ParameterSource.COMMANDLINE for name in ("broker", "endpoint")]
+        if typed[0] != typed[1]:
+            return (broker, None) if typed[0] else (None, endpoint)
+    if bool(broker) == bool(endpoint):
+        raise click.UsageError("give either --broker or --endpoint")
+    return broker, endpoint
+
+
+def endpoint(*, required: bool = False) -> Callable[[_Command], _Command]:
+    return click.option(
+        "--endpoint",
+        metavar="URL",
+        envvar="STRAYWATCH_ENDPOINT",
+        show_envvar=True,
+        required=required,
+        help="A server's address. Its API key, if it needs one, comes from STRAYWATCH_API_KEY.",
+    )
+
+
+data = click.option(
+    "--data",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=_default_data,
+    show_default="$STRAYWATCH_HOME/server",
+    envvar="STRAYWATCH_DATA",
+    show_envvar=True,
+    help="The server's folder: its store and its API keys.",
+)
 output_format = click.option(
     "--format", "output_format", type=click.Choice(["text", "jsonl"], case_sensitive=False), default="text"
 )

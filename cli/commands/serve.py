@@ -1,0 +1,68 @@
+from pathlib import Path
+
+import click
+
+from straywatch.cli import options
+
+
+@click.command(context_settings={"auto_envvar_prefix": "STRAYWATCH"})
+@options.broker(required=False)
+@click.option("--host", default="127.0.0.1", show_envvar=True, help="Any address but loopback needs API keys.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=4318,
+    help="0 picks a free one.",
+    envvar="STRAYWATCH_SERVER_PORT",
+    show_envvar=True,
+)
+@options.data
+@options.config
+@click.option(
+    "--keep-values", is_flag=True, show_envvar=True, help="Store the arguments and results that other SDKs send."
+)
+@click.option("--retention-days", type=click.FloatRange(0, 36_500, min_open=True), default=7.0, show_envvar=True)
+@click.option("--retention-gib", type=click.FloatRange(0, 2**20, min_open=True), default=10.0, show_envvar=True)
+@click.option("--max-request-mib", type=click.IntRange(1), default=64, show_envvar=True, help="After inflating.")
+def serve(
+    broker: str | None,
+    host: str,
+    port: int,
+    data: Path,
+    config: Path | None,
+    keep_values: bool,
+    retention_days: float,
+    retention_gib: float,
+    max_request_mib: int,
+) -> None:
+    """Take telemetry over HTTP, and serve the API and the console. Without a broker, run the pipeline too."""
+    import gc
+    import logging
+
+    from straywatch.agents.config import load_config
+    from straywatch.server.running import Server
+    from straywatch.server.settings import Retention, Settings
+    from straywatch.streams.cluster import Cluster
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING, force=True)
+    settings = Settings(
+        data=data,
+        host=host,
+        port=port,
+        cluster=Cluster.from_environment(broker) if broker else None,
+        config=load_config(config),
+        keep_values=keep_values,
+        retention=Retention(retention_days, int(retention_gib * 2**30)),
+        max_request_bytes=max_request_mib * 2**20,
+    )
+    server = Server(settings)
+
+    def announce() -> None:
+        # Batches allocate many objects that die young and hold no cycles. Collecting as often as Python would is waste.
+        gc.freeze()
+        gc.set_threshold(100_000)
+        behind = f"in front of Kafka at {broker}" if broker else "with the pipeline in this process"
+        click.echo(f"Straywatch is at {server.url}, {behind}. Data is in {data}.", err=True)
+        click.echo(f"Send to it with OTEL_EXPORTER_OTLP_ENDPOINT or STRAYWATCH_ENDPOINT={server.url}", err=True)
+
+    server.run_until_signalled(announce)

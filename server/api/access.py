@@ -1,0 +1,42 @@
+"""Signing in from a browser, which cannot put a header on a link or an `EventSource`."""
+
+from fastapi import APIRouter, Request, Response
+
+from straywatch.server.guard import COOKIE, requires
+from straywatch.server.hub import TheHub
+from straywatch.server.keys import RIGHTS, Right
+from straywatch.server.view.shapes import Shape
+
+router = APIRouter(tags=["Access"])
+
+_SIGNED_IN_S = 30 * 86_400
+
+
+class Access(Shape):
+    needs_key: bool
+    name: str | None
+    rights: list[Right]
+
+
+@router.get("/access")
+async def get_access(hub: TheHub, request: Request) -> Access:
+    """Whether a key is needed, and what this browser may do."""
+    if not hub.guard.needs_key:
+        return Access(needs_key=False, name=None, rights=list(RIGHTS))
+    key = hub.guard.keys.find(request.cookies.get(COOKIE, ""))
+    rights = [right for right in RIGHTS if key and key.allows(right)]
+    return Access(needs_key=True, name=key.name if key else None, rights=rights)
+
+
+@router.post("/access", status_code=204, dependencies=[requires("read")])
+async def sign_in(hub: TheHub, request: Request, response: Response) -> None:
+    """Turn the `Authorization` header into a cookie that no script can read."""
+    if hub.guard.needs_key:
+        is_https = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+        secret = request.state.secret
+        response.set_cookie(COOKIE, secret, _SIGNED_IN_S, secure=is_https, httponly=True, samesite="strict")
+
+
+@router.delete("/access", status_code=204)
+async def sign_out(response: Response) -> None:
+    response.delete_cookie(COOKIE)

@@ -1,0 +1,89 @@
+"""Alerts, in pages and as a stream."""
+
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Header, HTTPException, Query, Request
+from fastapi.responses import StreamingResponse
+from fastapi.sse import format_sse_event
+
+from straywatch.server.api.common import Cursor, Limit, Time
+from straywatch.server.guard import requires
+from straywatch.server.hub import Hub, TheHub
+from straywatch.server.keys import Right
+from straywatch.server.view import notices
+from straywatch.server.view.shapes import Page, Shape
+from straywatch.streams import codec
+from straywatch.streams.alerts import Alert, Severity
+
+router = APIRouter(tags=["Alerts"], dependencies=[requires("alerts")])
+
+_POLL_S = 0.5
+_POLLS_BETWEEN_HEARTBEATS = 20
+
+_LastEventId = Annotated[int | None, Header(ge=0, lt=2**62)]
+
+
+class AlertQuery(Shape):
+    agent_id: str | None = None
+    session_id: str | None = None
+    incident_id: str | None = None
+    detector: str | None = None
+    severity: Severity | None = None
+    since: Time = None
+    until: Time = None
+    order: Literal["newest", "oldest"] = "newest"
+    limit: Limit = 100
+    cursor: Cursor = None
+
+
+@router.get("/alerts")
+def list_alerts(hub: TheHub, query: Annotated[AlertQuery, Query()]) -> Page[Alert]:
+    filters = dict(query)
+    with hub.store.reading() as db:
+        return notices.list_alerts(db, oldest_first=filters.pop("order") == "oldest", **filters)
+
+
+@router.get("/alerts/stream", response_class=StreamingResponse)
+async def stream_alerts(
+    hub: TheHub, request: Request, cursor: Cursor = None, since: Time = None, last_event_id: _LastEventId = None
+) -> StreamingResponse:
+    """Server-sent `alert` events: from now, from a time, or after the event that `Last-Event-ID` or `cursor` names."""
+    if (after := cursor if last_event_id is None else last_event_id) is None and since is not None:
+        after = await hub.store.read(partial(notices.cursor_at, since_ms=since))
+    return _stream(hub, request, "alerts", after)
+
+
+@router.get("/stream", response_class=StreamingResponse, dependencies=[requires("read")])
+async def stream_everything(
+    hub: TheHub, request: Request, cursor: Cursor = None, last_event_id: _LastEventId = None
+) -> StreamingResponse:
+    """As `/v1/alerts/stream`, with an `incident` event for each revision of an incident too."""
+    return _stream(hub, request, "read", cursor if last_event_id is None else last_event_id)
+
+
+def _stream(hub: Hub, request: Request, right: Right, after: int | None) -> StreamingResponse:
+    events = _events(hub, request.state.secret, right, hub.store.last_seq if after is None else after)
+    return StreamingResponse(events, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
+
+
+async def _events(hub: Hub, secret: str | None, right: Right, after: int) -> AsyncIterator[bytes]:
+    yield format_sse_event(event="ready", data_str="{}", id=str(after), retry=1000)
+    polls = 0
+    while not hub.stopping:
+        await hub.store.wait_for_news(after, _POLL_S)
+        try:
+            hub.guard.check(secret, right)
+        except HTTPException:  # The key has been revoked.
+            return
+        if hub.store.last_seq > after:
+            found, after = await hub.store.read(partial(notices.follow, after=after, incidents=right == "read"))
+            yield b"".join(
+                format_sse_event(event=name, data_str=codec.dumps(item).decode(), id=str(notice.seq))
+                for notice in found
+                for name, item in (("alert", notice.alert), ("incident", notice.incident))
+                if item
+            ) or format_sse_event(comment="")
+        elif not (polls := (polls + 1) % _POLLS_BETWEEN_HEARTBEATS):
+            yield format_sse_event(comment="")

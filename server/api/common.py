@@ -1,0 +1,35 @@
+"""Parameters and replies that several routes share."""
+
+from typing import Annotated, TypeAlias, TypeVar
+from urllib.parse import unquote
+
+from fastapi import HTTPException, Query
+from starlette.convertors import Convertor, register_url_convertor
+
+_Found = TypeVar("_Found")
+
+Limit: TypeAlias = Annotated[int, Query(ge=1, le=1000)]
+Cursor: TypeAlias = Annotated[int | None, Query(ge=0, lt=2**62, description="The `next` of the page before.")]
+Time: TypeAlias = Annotated[int | None, Query(ge=0, lt=2**62, description="Epoch milliseconds.")]
+Window: TypeAlias = Annotated[int, Query(ge=10, le=366 * 86_400, description="Seconds back from now.")]
+
+
+class _Id(Convertor[str]):
+    """An id may hold a slash, so the app routes on the path as it was sent, and each id is decoded here."""
+
+    regex = "[^/]+"
+
+    def convert(self, value: str) -> str:
+        return unquote(value)
+
+    def to_string(self, value: str) -> str:
+        return value
+
+
+register_url_convertor("id", _Id())
+
+
+def found(thing: _Found | None, what: str) -> _Found:
+    if thing is None:
+        raise HTTPException(404, f"there is no such {what}, or it is past its retention")
+    return thing

@@ -1,0 +1,97 @@
+"""The fleet and its agents."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import PlainTextResponse
+
+from straywatch.graph.drawing import as_dot, as_mermaid
+from straywatch.server.api.common import Cursor, Limit, Window, found
+from straywatch.server.guard import requires
+from straywatch.server.hub import TheHub
+from straywatch.server.view import agents, incidents, sessions
+from straywatch.server.view.shapes import Agent, Found, Overview, Page, Status, Trend
+from straywatch.server.view.sql import select
+from straywatch.server.view.tables import FLEET
+from straywatch.streams.fields import Json
+
+router = APIRouter(tags=["Fleet"], dependencies=[requires("read")])
+
+
+@router.get("/status")
+def get_status(hub: TheHub) -> Status:
+    """Whether quiet means calm: the pipeline's lag, and what is wrong if anything is."""
+    with hub.store.reading() as db:
+        return hub.status(db)
+
+
+@router.get("/overview")
+def get_overview(hub: TheHub, window: Window = 900) -> Overview:
+    """The status, the first 100 open incidents and the first 1,000 agents."""
+    with hub.store.reading() as db:
+        status = hub.status(db)
+        return Overview(
+            status=status,
+            incidents=incidents.list_incidents(db, 100, is_open=True).items,
+            agents=agents.list_agents(db, status.now, 1000 * window, 1000).items,
+            fleet=agents.fleet_activity(db, status.now, 1000 * window),
+        )
+
+
+@router.get("/trend")
+def get_fleet_trend(hub: TheHub, window: Window = 3600) -> Trend:
+    with hub.store.reading() as db:
+        return agents.trend(db, FLEET, hub.settings.clock(), 1000 * window)
+
+
+@router.get("/search")
+def search(hub: TheHub, q: Annotated[str, Query(min_length=1)], limit: Limit = 20) -> Found:
+    """Agents, sessions and incidents whose id or title holds the text, and sessions with a tool of that name."""
+    with hub.store.reading() as db:
+        return Found(
+            agents=agents.names(db, q, limit),
+            sessions=sessions.list_sessions(db, limit, text=q).items,
+            incidents=incidents.list_incidents(db, limit, text=q).items,
+        )
+
+
+@router.get("/dead-letters")
+def list_dead_letters(hub: TheHub, limit: Limit = 100, cursor: Cursor = None) -> Page[Json]:
+    """Where each record that the pipeline could not read lay, and why; newest first."""
+    rest = "FROM dead_letters WHERE :cursor IS NULL OR id < :cursor ORDER BY id DESC LIMIT :limit"
+    with hub.store.reading() as db:
+        rows = select(
+            db, {name: name for name in ("id", "place", "at", "reason")}, rest, {"cursor": cursor, "limit": limit}
+        )
+    return Page[Json](items=rows, next=rows[-1]["id"] if len(rows) == limit else None)
+
+
+@router.get("/agents")
+def list_agents(
+    hub: TheHub, q: str | None = None, window: Window = 900, limit: Limit = 100, cursor: Cursor = None
+) -> Page[Agent]:
+    with hub.store.reading() as db:
+        return agents.list_agents(db, hub.settings.clock(), 1000 * window, limit, cursor or 0, text=q)
+
+
+@router.get("/agents/{agent_id:id}")
+def get_agent(hub: TheHub, agent_id: str, window: Window = 900) -> Agent:
+    with hub.store.reading() as db:
+        page = agents.list_agents(db, hub.settings.clock(), 1000 * window, 1, agent_id=agent_id)
+    return found(next(iter(page.items), None), "agent")
+
+
+@router.get("/agents/{agent_id:id}/trend")
+def get_agent_trend(hub: TheHub, agent_id: str, window: Window = 3600) -> Trend:
+    with hub.store.reading() as db:
+        return agents.trend(db, agent_id, hub.settings.clock(), 1000 * window)
+
+
+@router.get("/agents/{agent_id:id}/graph", response_model=Json)
+def get_behaviour_graph(
+    hub: TheHub, agent_id: str, format: Literal["json", "dot", "mermaid"] = "json"
+) -> Json | Response:
+    """What the agent does, and what it does next. It is at most about five seconds old."""
+    with hub.store.reading() as db:
+        graph = found(agents.behaviour_graph(db, agent_id), "agent")
+    return graph if format == "json" else PlainTextResponse((as_dot if format == "dot" else as_mermaid)(graph))

@@ -1,0 +1,88 @@
+"""Sessions, their events and their runs."""
+
+from sqlite3 import Connection
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+
+from straywatch.graph.run import RunState, fold
+from straywatch.server.api.common import Cursor, Limit, Time, found
+from straywatch.server.guard import requires
+from straywatch.server.hub import TheHub
+from straywatch.server.view import runs, sessions
+from straywatch.server.view.shapes import Event, Page, Session, SessionDetail, Shape, Verification
+from straywatch.streams.fields import Json
+from straywatch.streams.records import Fact
+
+router = APIRouter(tags=["Sessions"], dependencies=[requires("read")])
+
+_Large = Annotated[int, Query(ge=1, le=sessions.MAX_PAGE)]
+
+
+class SessionQuery(Shape):
+    text: str | None = Field(None, alias="q", description="Part of an id, or the name of an agent or tool.")
+    agent_id: str | None = None
+    tool: str | None = None
+    conversation_id: str | None = None
+    alerted: bool | None = None
+    failed: bool | None = None
+    min_score: float | None = None
+    chain: str | None = None
+    since: Time = None
+    until: Time = None
+    sort: Literal["newest", "score"] = "newest"
+    limit: Limit = 50
+    cursor: Cursor = None
+
+
+@router.get("/sessions")
+def list_sessions(hub: TheHub, query: Annotated[SessionQuery, Query()]) -> Page[Session]:
+    with hub.store.reading() as db:
+        return sessions.list_sessions(db, **dict(query))
+
+
+@router.get("/sessions/{session_id:id}")
+def get_session(hub: TheHub, session_id: str) -> SessionDetail:
+    with hub.store.reading() as db:
+        return found(sessions.get_session(db, session_id), "session")
+
+
+@router.get("/sessions/{session_id:id}/events")
+def list_events(hub: TheHub, session_id: str, limit: _Large = 1000, cursor: Cursor = None) -> Page[Event]:
+    """Traces and facts, with each step's score and whatever values and snapshots are kept: all that a replay needs."""
+    with hub.store.reading() as db:
+        found(sessions.get_session(db, session_id), "session")
+        return sessions.list_events(db, session_id, limit, cursor or 0)
+
+
+@router.get("/sessions/{session_id:id}/verify")
+def verify_session(hub: TheHub, session_id: str) -> Verification:
+    """Check the hash chains of the stored records."""
+    with hub.store.reading() as db:
+        return sessions.verify(db, found(sessions.get_session(db, session_id), "session"))
+
+
+@router.get("/sessions/{session_id:id}/runs")
+def list_runs(hub: TheHub, session_id: str) -> list[RunState]:
+    with hub.store.reading() as db:
+        return [state for run_id in runs.runs_of(db, session_id) if (state := _state(db, run_id))]
+
+
+@router.get("/runs/{run_id:id}")
+def get_run(hub: TheHub, run_id: str) -> RunState:
+    """What has become true of a run, from its facts alone."""
+    with hub.store.reading() as db:
+        return found(_state(db, run_id), "run")
+
+
+@router.get("/runs/{run_id:id}/facts")
+def list_facts(hub: TheHub, run_id: str, limit: _Large = 1000, cursor: Cursor = None) -> Page[Json]:
+    """The run's event log, by `seq`."""
+    with hub.store.reading() as db:
+        facts = runs.facts_of(db, run_id, limit, cursor or 0)
+    return Page[Json](items=facts, next=(cursor or 0) + limit if len(facts) == limit else None)
+
+
+def _state(db: Connection, run_id: str) -> RunState | None:
+    return fold(map(Fact.model_validate, runs.facts_of(db, run_id)))

@@ -1,0 +1,98 @@
+"""Puts the routes together, behind the checks that every request passes."""
+
+import sqlite3
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi_offline import FastAPIOffline
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from straywatch.server.api import access, alerts, fleet, incidents, ingest, otlp, sessions
+from straywatch.server.backend import Unavailable
+from straywatch.server.bodies import RETRY
+from straywatch.server.guard import Guard
+from straywatch.server.hub import Hub
+from straywatch.server.keys import KeysError
+from straywatch.streams.codec import BadRecord
+
+_ROUTERS = (
+    ingest.router,
+    otlp.router,
+    fleet.router,
+    sessions.router,
+    alerts.router,
+    incidents.router,
+    incidents.admin,
+    access.router,
+)
+_HEADERS = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY", "Referrer-Policy": "same-origin"}
+_FAILURES = (HTTPException, RequestValidationError, BadRecord, ClientDisconnect, Unavailable, KeysError, sqlite3.Error)
+
+
+def create_app(hub: Hub) -> FastAPI:
+    app = FastAPIOffline(
+        title="Straywatch",
+        version=version("straywatch"),
+        redoc_url=None,
+        # Inside an instrumented process, spans about our requests would come back to us as more requests.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.hub = hub
+    app.add_middleware(_Front, guard=hub.guard)
+    for failure in _FAILURES:
+        app.add_exception_handler(failure, _refuse)
+    for router in _ROUTERS:
+        app.include_router(router, prefix="/v1")
+
+    @app.get("/healthz", tags=["Access"])
+    async def health() -> dict[str, bool]:
+        """Answers while the server runs. It needs no key."""
+        return {"ok": True}
+
+    return app
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    """Every failure is one sentence, which quotes nothing that was sent."""
+    status, message, headers = 400, str(error), None
+    match error:
+        case HTTPException():
+            status, message, headers = error.status_code, error.detail, error.headers
+        case RequestValidationError():
+            status, message = 422, "; ".join(f"{e['loc'][-1]}: {e['msg']}" for e in error.errors()[:3])
+        case Unavailable():
+            status, headers = 503, RETRY
+        case KeysError():
+            status, message, headers = 503, "the server cannot read its API keys", RETRY
+        case sqlite3.Error():
+            status, message, headers = 503, f"the store is unavailable: {error}", RETRY
+    if request.url.path == otlp.PATH:
+        return otlp.refusal(request, status, message, headers)
+    return JSONResponse({"message": message}, status, headers)
+
+
+class _Front:
+    """Turns other sites' pages away, and keeps an encoded slash in an id from splitting the path."""
+
+    def __init__(self, app: ASGIApp, guard: Guard) -> None:
+        self._app, self._guard = app, guard
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_api = scope["path"].startswith("/v1/")
+
+        async def send_marked(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS | {"Cache-Control": "no-store"} if is_api else _HEADERS)
+            await send(message)
+
+        app = self._app
+        if objection := self._guard.objection(scope["method"], Headers(scope=scope)):
+            app = await _refuse(Request(scope), HTTPException(403, objection))
+        elif is_api:
+            scope["path"] = scope["raw_path"].decode(errors="replace")
+        await app(scope, receive, send_marked)

@@ -1,0 +1,172 @@
+"""Hosts the whole pipeline in the server's process, durable in SQLite.
+
+Requests that wait together are committed together. One transaction appends their records to a journal, runs them
+through the stages and updates the view. Every few seconds the stages' state is saved and the journal emptied. After a
+crash the journal is replayed onto that state, and the view ignores the outputs that it already has.
+"""
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import repeat
+
+import orjson
+
+from straywatch.agents.pipeline import Pipeline
+from straywatch.agents.stage import Context
+from straywatch.agents.tables import Row
+from straywatch.graph.hashing import is_intact
+from straywatch.server.backend import Unavailable
+from straywatch.server.settings import Settings
+from straywatch.server.store import Store
+from straywatch.server.view import decisions
+from straywatch.server.view.sql import get_marks, put_marks
+from straywatch.server.view.update import Update
+from straywatch.streams import codec
+from straywatch.streams.control import Controls, Decision
+from straywatch.streams.fields import Json
+
+logger = logging.getLogger(__name__)
+
+_TICK_S = 0.25
+_CHECKPOINT_EVERY_MS = 5000
+_MAX_UNNOTICED_MS = 30_000
+
+
+class Host:
+    """The pipeline and its durable form. Each method is one transaction, on the store's thread."""
+
+    def __init__(self, db: sqlite3.Connection, settings: Settings) -> None:
+        """Restore the last checkpoint and replay what came after it."""
+        self._settings = settings
+        self.controls: Controls = decisions.load(db)
+        self._pipeline = pipeline = Pipeline(Context(settings.config, self.controls))
+        for name, stage in pipeline.stages.items():
+            rows = db.execute("SELECT tbl, key, value FROM checkpoint WHERE stage = ? ORDER BY rowid", (name,))
+            stage.restore(map(Row._make, rows))
+        position = get_marks(db, "pipeline")
+        pipeline.offset, pipeline.now_ms = position.get("offset", 0), position.get("now", 0)
+        self._saved_ms = pipeline.now_ms
+        for at, records in db.execute("SELECT at, records FROM journal ORDER BY id"):
+            update = self._update(db, at)
+            update.add_outputs(pipeline.feed(orjson.loads(records), at))
+            update.finish()
+        if pipeline.now_ms and (absent_ms := settings.clock() - pipeline.now_ms) > _MAX_UNNOTICED_MS:
+            self._excuse(absent_ms)
+
+    def take(self, db: sqlite3.Connection, records: Sequence[Json]) -> None:
+        """Take new records. With none, only time passes."""
+        now_ms = max(self._settings.clock(), self._pipeline.now_ms)
+        update = self._update(db, now_ms)
+        if records and not all(fresh := update.add_records(records, repeat(now_ms))):
+            # The view remembers for longer than the stages do. They need a repeat only if it has been tampered with.
+            pairs = zip(records, fresh, strict=True)
+            records = [one for one, is_new in pairs if is_new or (one.get("producer") and not is_intact(one))]
+        journalled = orjson.dumps(records)
+        out = self._pipeline.feed(records, now_ms)
+        if records or out.steps or out.incidents:
+            db.execute("INSERT INTO journal VALUES (NULL, ?, ?)", (now_ms, journalled))
+        update.add_outputs(out)
+        update.finish()
+
+    @property
+    def is_checkpoint_due(self) -> bool:
+        return self._pipeline.now_ms >= self._saved_ms + _CHECKPOINT_EVERY_MS
+
+    def checkpoint(self, db: sqlite3.Connection) -> None:
+        pipeline = self._pipeline
+        for name, stage in pipeline.stages.items():
+            rows = [(name, *row) for row in stage.save()]
+            db.executemany("REPLACE INTO checkpoint VALUES (?, ?, ?, ?)", [row for row in rows if row[3] is not None])
+            gone = [row[:3] for row in rows if row[3] is None]
+            db.executemany("DELETE FROM checkpoint WHERE stage = ? AND tbl = ? AND key = ?", gone)
+        put_marks(db, "pipeline", {"offset": pipeline.offset, "now": pipeline.now_ms})
+        db.execute("DELETE FROM journal")
+        self._saved_ms = pipeline.now_ms
+
+    def decide(self, db: sqlite3.Connection, decision: Decision, withdraw: bool) -> None:
+        decisions.put(db, self.controls, decision.key, None if withdraw else codec.dumps(decision))
+        self._pipeline.sessions.forget_erased()
+        self.checkpoint(db)  # So that no replay meets a decision earlier than the first run did.
+
+    def _excuse(self, absent_ms: int) -> None:
+        """Nothing could arrive while the server was away, so that time counts towards nobody's silence."""
+        sessions, baselines = self._pipeline.sessions.open, self._pipeline.scoring.baselines
+        for key, session in sessions.rows.items():
+            sessions.put(key, session).last_arrived_ms += absent_ms
+        for key, baseline in baselines.rows.items():
+            baselines.put(key, baseline).pulse.last_ms += absent_ms
+
+    def _update(self, db: sqlite3.Connection, now_ms: int) -> Update:
+        return Update(db, self.controls, now_ms, keep_values=self._settings.keep_values)
+
+
+class Embedded:
+    """The backend without a broker."""
+
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self.problem: str | None = None
+        self._settings, self._store = settings, store
+        self._host: Host | None = None
+        self._turn = asyncio.Lock()
+        self._waiting: list[Json] = []
+        self._arrived = asyncio.Event()
+        self._outcome: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+
+    @property
+    def backlog(self) -> int:
+        return len(self._waiting)
+
+    async def submit(self, records: Sequence[Json]) -> None:
+        self._waiting += records
+        self._arrived.set()
+        if problem := await asyncio.shield(self._outcome):
+            raise Unavailable(problem)
+
+    async def decide(self, decision: Decision, *, withdraw: bool = False) -> None:
+        if problem := await self._write(lambda host, db: host.decide(db, decision, withdraw)):
+            raise Unavailable(problem)
+
+    async def start(self) -> None:
+        self._host = await self._store.write(partial(Host, settings=self._settings))
+
+    async def run(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_TICK_S):
+                    await self._arrived.wait()
+            self._arrived.clear()
+            records, self._waiting = self._waiting, []
+            outcome, self._outcome = self._outcome, asyncio.get_running_loop().create_future()
+            outcome.set_result(await self._write(partial(Host.take, records=records)))
+            if self._host and self._host.is_checkpoint_due:
+                await self._write(Host.checkpoint)
+
+    async def stop(self) -> None:
+        await self._write(Host.checkpoint)
+
+    async def _write(self, work: Callable[[Host, sqlite3.Connection], None]) -> str | None:
+        """Run one transaction, and return why it failed if it did."""
+        async with self._turn:
+            host = None
+
+            def transact(db: sqlite3.Connection) -> None:
+                nonlocal host
+                # Memory runs ahead of the file until the commit. If that never comes, the host is built again.
+                host, self._host = self._host or Host(db, self._settings), None
+                work(host, db)
+
+            try:
+                await self._store.write(transact)
+            except Exception as error:
+                is_store = isinstance(error, sqlite3.Error)
+                problem = f"the store is unavailable: {error}" if is_store else f"ingest raised {type(error).__name__}"
+                if problem != self.problem:
+                    logger.error("%s", problem, exc_info=not is_store)
+                self.problem = problem
+            else:
+                self._host, self.problem = host, None
+            return self.problem

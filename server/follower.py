@@ -1,0 +1,171 @@
+"""Feeds the view from the topics, outside the workers' path.
+
+Positions are saved in the transaction that they belong to. So the view resumes exactly, and a deleted one is built
+again from what the topics still hold, decisions first.
+"""
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TypeAlias
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import KafkaError, OffsetOutOfRangeError
+
+from straywatch.server.backend import Unavailable
+from straywatch.server.screening import screen
+from straywatch.server.settings import Settings
+from straywatch.server.store import Store
+from straywatch.server.view import decisions, notices
+from straywatch.server.view.sql import get_marks, put_marks
+from straywatch.server.view.update import Update
+from straywatch.streams import codec, kafka
+from straywatch.streams.alerts import Alert, DeadLetter
+from straywatch.streams.cluster import Cluster, ClusterError
+from straywatch.streams.control import Controls
+from straywatch.streams.fields import is_fact
+from straywatch.streams.incidents import Incident
+from straywatch.streams.results import read_results
+from straywatch.streams.steps import Step
+from straywatch.streams.topics import CHECKPOINTS, Topic
+
+logger = logging.getLogger(__name__)
+
+_Fetched: TypeAlias = Mapping[TopicPartition, Sequence[ConsumerRecord]]
+
+_TOPICS = [topic for topic in Topic if topic not in CHECKPOINTS]
+_MEASURE_EVERY_S = 2
+_REACH_TIMEOUT_S = 10
+
+
+class Follower:
+    def __init__(self, settings: Settings, cluster: Cluster, store: Store) -> None:
+        self._settings, self._cluster, self._store = settings, cluster, store
+        self._topics = {cluster.name(topic): topic for topic in _TOPICS}
+        self._controls = Controls()
+        self._positions: dict[TopicPartition, int] = {}
+        self._ends: dict[TopicPartition, int] = {}
+        self.problem: str | None = None
+
+    @property
+    def backlog(self) -> int:
+        """In Kafka records, each of which may hold many."""
+        return sum(max(end - self._positions.get(tp, end), 0) for tp, end in self._ends.items())
+
+    async def reach(self, tp: TopicPartition, offset: int) -> None:
+        """Wait until the view has this record."""
+        for _ in range(_REACH_TIMEOUT_S * 50):
+            if self._positions.get(tp, 0) > offset:
+                return
+            await asyncio.sleep(0.02)
+        raise Unavailable("the decision is on the control topic, but the view has not caught up with it")
+
+    async def run(self) -> None:
+        while True:
+            reader = kafka.new_reader(self._cluster, max_partition_fetch_bytes=256 * 1024, fetch_max_wait_ms=200)
+            try:
+                async with kafka.connected(reader, self._cluster):
+                    await self._follow(reader)
+            except (ClusterError, codec.UnknownFormat) as error:
+                self._report(str(error))
+            except (KafkaError, TimeoutError) as error:
+                self._report(f"cannot read from Kafka at {self._cluster.broker}: {type(error).__name__}")
+            except sqlite3.Error as error:
+                self._report(f"the store is unavailable: {error}")
+            await asyncio.sleep(1)
+
+    def _report(self, problem: str | None) -> None:
+        if problem and problem != self.problem:
+            logger.warning("the view is falling behind: %s", problem)
+        self.problem = problem
+
+    async def _follow(self, reader: AIOKafkaConsumer) -> None:
+        partitions = await kafka.partitions_of(reader, self._cluster, _TOPICS)
+        saved, self._controls = await self._store.read(lambda db: (get_marks(db, "offset"), decisions.load(db)))
+        firsts = await reader.beginning_offsets(partitions)
+        self._positions = {tp: max(saved.get(_key(tp), 0), firsts[tp]) for tp in partitions}
+        await self._measure(reader)
+        if any(self._positions[tp] > self._ends[tp] for tp in partitions):
+            raise ClusterError(
+                f"the topics hold less than the view has read; stop the server and delete {self._store.path}"
+            )
+        control = {tp: at for tp, at in self._positions.items() if self._topics[tp.topic] is Topic.CONTROL}
+        async for batch in kafka.read(reader, control, self._ends):
+            await self._write({TopicPartition(batch[0].topic, batch[0].partition): batch})
+
+        reader.assign(partitions)
+        for tp, position in self._positions.items():
+            reader.seek(tp, position)
+        loop, measured_at = asyncio.get_running_loop(), 0.0
+        while True:
+            try:
+                fetched = await reader.getmany(timeout_ms=500)
+            except OffsetOutOfRangeError:
+                return  # Retention has overtaken the view. Starting again moves it on.
+            if fetched or self.problem:
+                await self._write(fetched)
+            if loop.time() > measured_at + _MEASURE_EVERY_S:
+                await self._measure(reader)
+                measured_at = loop.time()
+
+    async def _measure(self, reader: AIOKafkaConsumer) -> None:
+        async with asyncio.timeout(kafka.CONNECT_TIMEOUT_S):
+            self._ends = await reader.end_offsets(list(self._positions))
+
+    async def _write(self, fetched: _Fetched) -> None:
+        positions = {tp: batch[-1].offset + 1 for tp, batch in fetched.items()}
+        await self._store.write(partial(self._apply, fetched, positions))
+        self._positions |= positions
+        self._report(None)
+
+    def _apply(self, fetched: _Fetched, positions: dict[TopicPartition, int], db: sqlite3.Connection) -> None:
+        update = Update(db, self._controls, self._settings.clock(), keep_values=self._settings.keep_values)
+        # Decisions go first, so that an erasure is not overtaken by the values that it is about.
+        for tp in sorted(fetched, key=lambda tp: self._topics[tp.topic] is not Topic.CONTROL):
+            if (topic := self._topics[tp.topic]) in (Topic.TRACES, Topic.FACTS):
+                self._add_records(update, topic, fetched[tp])
+            elif topic is Topic.STEPS:
+                update.add_steps(_steps(fetched[tp]), tp.partition)
+            else:
+                for record in fetched[tp]:
+                    with suppress(ValueError, TypeError, LookupError):  # Somebody else has written to our topic.
+                        self._add_output(update, db, topic, record)
+        update.finish()
+        put_marks(db, "offset", {_key(tp): position for tp, position in positions.items()})
+
+    def _add_records(self, update: Update, topic: Topic, batch: Sequence[ConsumerRecord]) -> None:
+        """What cannot be read is passed over. The workers send it to the dead-letter topic."""
+        limit, records, times = self._settings.config.limits.record_bytes, [], []
+        for message in batch:
+            with suppress(codec.BadRecord):
+                for record in screen(codec.split(message.value or b"", limit), limit).records:
+                    if is_fact(record) == (topic is Topic.FACTS):
+                        records.append(record)
+                        times.append(message.timestamp)
+        update.add_records(records, times)
+
+    def _add_output(self, update: Update, db: sqlite3.Connection, topic: Topic, record: ConsumerRecord) -> None:
+        value = record.value or b""
+        if topic is Topic.RESULTS:
+            update.add_results(read_results(codec.unpack(value)))
+        elif topic is Topic.ANOMALIES:
+            update.add_alerts([Alert.model_validate_json(value)])
+        elif topic is Topic.INCIDENTS:
+            notices.add_incidents(db, [Incident.model_validate_json(value)], record.timestamp)
+        elif topic is Topic.DEAD_LETTERS:
+            update.add_dead_letters([DeadLetter.model_validate_json(value)])
+        elif topic is Topic.CONTROL:
+            decisions.put(db, self._controls, (record.key or b"").decode(errors="replace"), record.value)
+
+
+def _key(tp: TopicPartition) -> str:
+    return f"{tp.topic}-{tp.partition}"
+
+
+def _steps(batch: Sequence[ConsumerRecord]) -> Iterator[Step]:
+    for record in batch:
+        with suppress(codec.BadRecord, TypeError):
+            yield from [Step._make(item) for item in codec.unpack(record.value or b"")]

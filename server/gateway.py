@@ -1,0 +1,94 @@
+"""The backend on Kafka. It holds nothing: a request succeeds only once the brokers have its records."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaError
+
+from straywatch.server.backend import Unavailable
+from straywatch.server.follower import Follower
+from straywatch.server.settings import Settings
+from straywatch.server.store import Store
+from straywatch.streams import codec, kafka
+from straywatch.streams.admin import ensure_topics
+from straywatch.streams.cluster import Cluster, ClusterError, Unreachable
+from straywatch.streams.control import Decision
+from straywatch.streams.fields import Json
+from straywatch.streams.publish import publish
+from straywatch.streams.topics import Topic
+
+_ACK_TIMEOUT_S = 8  # Under the 10 s after which OTLP exporters give up, so that they hear the 503 and try again.
+
+
+class Gateway:
+    def __init__(self, settings: Settings, cluster: Cluster, store: Store) -> None:
+        self._cluster = cluster
+        self._follower = Follower(settings, cluster, store)
+        self._producer: AIOKafkaProducer | None = None
+        self._broken = asyncio.Event()
+        self._away: str | None = None
+
+    @property
+    def problem(self) -> str | None:
+        return self._away or self._follower.problem
+
+    @property
+    def backlog(self) -> int:
+        return self._follower.backlog
+
+    async def submit(self, records: Sequence[Json]) -> None:
+        await self._send(lambda producer: publish(producer, self._cluster, records))
+
+    async def decide(self, decision: Decision, *, withdraw: bool = False) -> None:
+        topic, value = self._cluster.name(Topic.CONTROL), None if withdraw else codec.dumps(decision)
+        sent = await self._send(lambda producer: producer.send_and_wait(topic, value, decision.key.encode()))
+        await self._follower.reach(sent.topic_partition, sent.offset)
+
+    async def start(self) -> None:
+        """The server starts without a cluster that is away, but not with one that is set up wrongly."""
+        try:
+            await self._connect()
+        except Unreachable as error:
+            self._away = str(error)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._stay_connected())
+            group.create_task(self._follower.run())
+
+    async def stop(self) -> None:
+        if producer := self._producer:
+            self._producer = None
+            await kafka.stop(producer)
+
+    async def _connect(self) -> None:
+        await ensure_topics(self._cluster)
+        self._producer = await kafka.start(kafka.new_producer(self._cluster), self._cluster)
+        self._away = None
+
+    async def _stay_connected(self) -> None:
+        while True:
+            if self._producer:
+                await self._broken.wait()
+                await self.stop()
+            self._broken.clear()
+            try:
+                await self._connect()
+            except ClusterError as error:
+                self._away = str(error)
+                await asyncio.sleep(1)
+
+    async def _send(self, send: Callable[[AIOKafkaProducer], Awaitable[Any]]) -> Any:
+        if (producer := self._producer) is None or self._away:
+            raise Unavailable(self._away or "Kafka is being connected to")
+        try:
+            async with asyncio.timeout(_ACK_TIMEOUT_S):
+                return await send(producer)
+        except (KafkaError, TimeoutError) as error:
+            problem = f"Kafka at {self._cluster.broker} is not taking records: {type(error).__name__}"
+            if producer is self._producer:
+                self._away = problem
+                self._broken.set()
+            raise Unavailable(problem) from error

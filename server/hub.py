@@ -1,0 +1,117 @@
+"""What one running server consists of."""
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from importlib.metadata import version
+from typing import Annotated, Any, TypeAlias
+
+from fastapi import Depends, Request
+
+from straywatch.server.backend import Backend
+from straywatch.server.bodies import Bodies
+from straywatch.server.embedded import Embedded
+from straywatch.server.gateway import Gateway
+from straywatch.server.guard import Guard
+from straywatch.server.keys import Keys
+from straywatch.server.settings import Settings
+from straywatch.server.store import Store
+from straywatch.server.view import retention
+from straywatch.server.view.shapes import Status
+from straywatch.server.view.sql import get_marks
+
+logger = logging.getLogger(__name__)
+
+_VERSION = version("straywatch")
+_TRIM_EVERY_S = 30
+_CLOCK_EVERY_MS = 5000  # How often the session stage tells the time. A clock this old is not behind.
+_MAX_HEALTHY_LAG_MS = 30_000
+
+
+class Hub:
+    """Made inside the server's event loop."""
+
+    def __init__(self, settings: Settings, url: str) -> None:
+        self.url = url
+        self.settings, cluster = settings, settings.cluster
+        self.guard = Guard(Keys(settings.data), settings.host)
+        self.bodies = Bodies(settings.max_request_bytes)
+        file_name = f"view-{cluster.topic_prefix}.db" if cluster else "embedded.db"
+        self.store = Store(settings.data / file_name, durable=cluster is None)
+        self.backend: Backend = Gateway(settings, cluster, self.store) if cluster else Embedded(settings, self.store)
+        self.stopping = False
+        """Set when the server begins to shut down, so that streams end."""
+        self.tasks: list[Callable[[], Coroutine[Any, Any, None]]] = [self.backend.run, self._keep_trimming]
+        """Each runs from start to shutdown. One that raises is logged and started again."""
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        try:
+            await self.backend.start()
+            tasks = [asyncio.create_task(_keep_running(task)) for task in self.tasks]
+            try:
+                yield
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks)
+                await self.backend.stop()
+        finally:
+            self.store.close()
+
+    def status(self, db: sqlite3.Connection) -> Status:
+        now_ms, clocks = self.settings.clock(), get_marks(db, "clock").values()
+        lag_ms = max(now_ms - min(clocks) - _CLOCK_EVERY_MS, 0) if clocks else None
+        problems = [self.backend.problem] if self.backend.problem else []
+        if lag_ms is None and self.settings.cluster:
+            problems.append("no worker has reported yet; is `straywatch worker` running?")
+        elif lag_ms and lag_ms > _MAX_HEALTHY_LAG_MS:
+            problems.append(f"detection is {lag_ms // 1000:,} s behind")
+        last_event_at, dead_letters = db.execute(
+            "SELECT (SELECT at FROM events ORDER BY id DESC LIMIT 1), (SELECT count(*) FROM dead_letters)"
+        ).fetchone()
+        return Status(
+            mode="kafka" if self.settings.cluster else "embedded",
+            version=_VERSION,
+            now=now_ms,
+            healthy=not problems,
+            problems=problems,
+            pipeline_lag_ms=lag_ms,
+            backlog=self.backend.backlog,
+            last_event_at=last_event_at,
+            dead_letters=dead_letters,
+            store_bytes=retention.used_bytes(db),
+            evicted=get_marks(db, "evicted"),
+        )
+
+    async def trim(self) -> None:
+        """Apply retention now."""
+        while await self.store.write(lambda db: retention.trim(db, self.settings.retention, self.settings.clock())):
+            pass
+
+    async def _keep_trimming(self) -> None:
+        while True:
+            with suppress(sqlite3.OperationalError):  # The backend reports a store that is away.
+                await self.trim()
+                await self.store.wipe_log()
+            await asyncio.sleep(_TRIM_EVERY_S)
+
+
+async def _keep_running(task: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    while True:
+        try:
+            return await task()
+        except Exception:
+            logger.exception("a background task failed, and will be started again")
+            await asyncio.sleep(1)
+
+
+async def _hub_of(request: Request) -> Hub:
+    hub: Hub = request.app.state.hub
+    return hub
+
+
+TheHub: TypeAlias = Annotated[Hub, Depends(_hub_of)]
+"""Give a route a parameter of this type to get the hub."""

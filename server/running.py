@@ -1,0 +1,122 @@
+"""Runs a server: in the foreground for the command, or on a thread inside another program."""
+
+import asyncio
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from typing import Self
+
+import uvicorn
+from filelock import FileLock, Timeout
+
+from straywatch.server.app import create_app
+from straywatch.server.guard import is_loopback
+from straywatch.server.hub import Hub
+from straywatch.server.keys import Keys
+from straywatch.server.settings import Settings
+from straywatch.streams.errors import StraywatchError
+
+_GRACE_S = 10
+
+
+class ServerError(StraywatchError):
+    """The server cannot start."""
+
+
+class Server(uvicorn.Server):
+    """Use it as a context manager to run it on a thread, or call `run_until_signalled`."""
+
+    hub: Hub
+    """Set once it has started. Its coroutines belong to `loop`."""
+    loop: asyncio.AbstractEventLoop
+    url: str
+
+    def __init__(self, settings: Settings) -> None:
+        config = uvicorn.Config(
+            "", lifespan="off", ws="none", log_config=None, access_log=False, server_header=False,
+            timeout_keep_alive=75, timeout_graceful_shutdown=_GRACE_S,
+        )  # fmt: skip
+        super().__init__(config)
+        self._settings = settings
+        self._thread: threading.Thread | None = None
+
+    def run_until_signalled(self, on_ready: Callable[[], None]) -> None:
+        """On the main thread, SIGINT and SIGTERM end it cleanly."""
+        asyncio.run(self._run(on_ready))
+
+    def start(self) -> Self:
+        """Run on a daemon thread, and return once requests are being taken."""
+        ready: Future[None] = Future()
+
+        def run() -> None:
+            try:
+                self.run_until_signalled(lambda: ready.set_result(None))
+            except Exception as error:
+                if ready.done():
+                    raise
+                ready.set_exception(error)
+
+        self._thread = threading.Thread(target=run, name="straywatch-server", daemon=True)
+        self._thread.start()
+        ready.result()
+        return self
+
+    def stop(self) -> None:
+        self.should_exit = True
+        if self._thread:
+            self._thread.join()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.hub.stopping = True
+        await super().shutdown(sockets)
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn would raise the signal again as soon as it has stopped, before the last checkpoint."""
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, self.handle_exit)
+        yield
+
+    async def _run(self, on_ready: Callable[[], None]) -> None:
+        settings, self.loop = self._settings, asyncio.get_running_loop()
+        with _claim(settings) as listener:
+            host = "127.0.0.1" if settings.host in ("0.0.0.0", "::") else settings.host
+            self.url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+            self.hub = Hub(settings, self.url)
+            self.config.app = create_app(self.hub)
+            async with self.hub.running():
+                on_ready()
+                await self.serve([listener])
+
+
+@contextmanager
+def _claim(settings: Settings) -> Iterator[socket.socket]:
+    """Take the data folder and the port."""
+    if not Keys(settings.data).all() and not is_loopback(settings.host):
+        raise ServerError(f"listening on {settings.host} needs API keys; make one with `straywatch api-keys create`")
+    with ExitStack() as stack:
+        try:
+            settings.data.mkdir(0o700, parents=True, exist_ok=True)
+            stack.enter_context(FileLock(settings.data / "server.lock", timeout=0))
+        except Timeout:
+            raise ServerError(f"another server is using {settings.data}; give this one its own with --data") from None
+        except OSError as error:
+            raise ServerError(f"cannot use {settings.data}: {error.strerror}") from None
+        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        try:
+            listener = stack.enter_context(socket.create_server((settings.host, settings.port), family=family))
+        except OSError as error:
+            raise ServerError(f"cannot listen on port {settings.port} of {settings.host}: {error.strerror}") from None
+        # Accepted sockets inherit this. asyncio sets it only on sockets that it has made itself.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        yield listener

@@ -1,0 +1,38 @@
+"""How a server is set up."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from straywatch.agents.config import Config
+from straywatch.streams.cluster import Cluster
+
+
+def wall_clock_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+@dataclass(frozen=True)
+class Retention:
+    """Whichever limit is reached first applies."""
+
+    days: float = 7
+    max_bytes: int = 10 * 2**30
+
+
+@dataclass(frozen=True)
+class Settings:
+    """With a `cluster` the server is a gateway and a view. Without one it runs the pipeline too."""
+
+    data: Path
+    host: str = "127.0.0.1"
+    port: int = 4318
+    """0 picks a free one."""
+    cluster: Cluster | None = None
+    config: Config = field(default_factory=Config)
+    keep_values: bool = False
+    retention: Retention = Retention()
+    max_request_bytes: int = 64 * 2**20
+    clock: Callable[[], int] = wall_clock_ms
+    """Arrival time, in epoch milliseconds."""

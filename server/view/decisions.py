@@ -1,0 +1,30 @@
+"""The decisions in force. Without Kafka this table is their home; with it, a copy of the control topic."""
+
+from sqlite3 import Connection
+
+from straywatch.streams.control import Controls, Decision, Erase
+
+
+def put(db: Connection, controls: Controls, key: str, value: bytes | None) -> Decision | None:
+    """Take a decision, or without a value withdraw it. An erasure takes effect at once."""
+    controls.apply(key, value)
+    if (decision := controls.decisions.get(key)) is None:
+        db.execute("DELETE FROM decisions WHERE key = ?", (key,))
+        return None
+    db.execute("REPLACE INTO decisions VALUES (?, ?)", (key, value))
+    if isinstance(decision, Erase):
+        of_session = "session = (SELECT id FROM sessions WHERE name = ?)"
+        db.execute(f"UPDATE events SET vals = NULL WHERE {of_session} AND vals IS NOT NULL", (decision.session_id,))
+    return decision
+
+
+def load(db: Connection, *, erasures: bool = True) -> Controls:
+    controls = Controls()
+    for key, value in db.execute("SELECT key, body FROM decisions WHERE ? OR key NOT GLOB 'erase/*'", (erasures,)):
+        controls.apply(key, value)
+    return controls
+
+
+def standing(db: Connection) -> list[Decision]:
+    """All but the erasures, which can be many."""
+    return list(load(db, erasures=False).decisions.values())

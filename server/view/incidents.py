@@ -1,0 +1,54 @@
+"""Questions about incidents."""
+
+from sqlite3 import Connection
+
+from straywatch.server.view import decisions, notices
+from straywatch.server.view.shapes import IncidentDetail, Page
+from straywatch.server.view.sql import parsed, select, where
+from straywatch.streams.control import Acknowledge, Decision, Expect, Silence
+from straywatch.streams.incidents import Incident
+
+_FILTERS = {
+    "is_open": "is_open = :is_open",
+    "severity": "severity = :severity",
+    "text": "(instr(lower(title), lower(:text)) OR id = :text)",
+    "agent_id": "EXISTS (SELECT 1 FROM alerts WHERE incident = incidents.id AND agent = :agent_id AND at >= episode)",
+}
+
+
+def list_incidents(db: Connection, limit: int, cursor: int = 0, **filters: str | bool | None) -> Page[Incident]:
+    """Open ones first, and among them those that page; then the latest first."""
+    arguments = {**filters, "limit": limit, "cursor": cursor}
+    order = "is_open DESC, is_open AND page DESC, at DESC, id"
+    rest = f"FROM incidents WHERE {where(_FILTERS, arguments)} ORDER BY {order} LIMIT :limit OFFSET :cursor"
+    items = [row["incident"] for row in select(db, {"incident": parsed("body")}, rest, arguments)]
+    return Page[Incident](items=items, next=cursor + limit if len(items) == limit else None)
+
+
+def get_incident(db: Connection, incident_id: str, episode: int | None = None) -> IncidentDetail | None:
+    """One episode of an incident; by default its latest."""
+    rest = "FROM incidents WHERE id = :id ORDER BY episode DESC"
+    episodes = [row["at"] for row in select(db, {"at": "episode"}, rest, {"id": incident_id})]
+    if (episode := episode or max(episodes, default=None)) not in episodes:
+        return None
+    (body,) = db.execute("SELECT body FROM incidents WHERE id = ? AND episode = ?", (incident_id, episode)).fetchone()
+    incident = Incident.model_validate_json(body)
+    until = min((later for later in episodes if later > episode), default=None)
+    return IncidentDetail(
+        incident=incident,
+        episodes=episodes,
+        alerts=notices.list_alerts(db, 100, incident_id=incident_id, since=episode, until=until).items,
+        decisions=[one.model_dump() for one in decisions.standing(db) if _bears_on(one, incident)],
+    )
+
+
+def _bears_on(decision: Decision, incident: Incident) -> bool:
+    match decision:
+        case Acknowledge():
+            return decision.incident_id == incident.incident_id and decision.at >= incident.episode
+        case Silence():
+            return decision.incident_id == incident.incident_id
+        case Expect():
+            same = (decision.detector, decision.subject) == (incident.detector, incident.subject)
+            return same and decision.agent_id in (None, *incident.agent_ids)
+    return False

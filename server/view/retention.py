@@ -1,0 +1,76 @@
+"""Keeps the view within its age and its size. A session goes as a whole, so what stays still verifies."""
+
+from sqlite3 import Connection
+
+from straywatch.server.settings import Retention
+from straywatch.server.view.tables import COARSE_MS, FINE_KEPT_MS, FINE_MS, FLEET
+
+_SESSIONS_AT_ONCE = 100
+_EVENTS_AT_ONCE = 20_000
+_MAX_FACTS = 2_000_000
+_MAX_AGENTS = 20_000
+_MAX_ROWS = {"alerts": 500_000, "revisions": 200_000, "incidents": 100_000, "loose": 500_000, "dead_letters": 10_000}
+
+
+def used_bytes(db: Connection) -> int:
+    pages, free, size = (db.execute(f"PRAGMA {n}").fetchone()[0] for n in ("page_count", "freelist_count", "page_size"))
+    return int((pages - free) * size)
+
+
+def trim(db: Connection, retention: Retention, now_ms: int) -> bool:
+    """Remove a little of what is due, so that no writer waits long. True if there may be more."""
+    horizon_ms = now_ms - int(retention.days * 86_400_000)
+    is_over = used_bytes(db) > retention.max_bytes
+    due = "SELECT id, events FROM sessions WHERE ? OR last_at < ? ORDER BY id LIMIT ?"
+    if sessions := db.execute(due, (is_over, horizon_ms, _SESSIONS_AT_ONCE)).fetchall():
+        _remove_sessions(db, sessions)
+        return True
+    for table, most in _MAX_ROWS.items():
+        excess = f"rowid <= (SELECT rowid FROM {table} ORDER BY rowid DESC LIMIT 1 OFFSET {most})"
+        spared = "AND NOT is_open" if table == "incidents" else ""
+        _count(
+            db, table, db.execute(f"DELETE FROM {table} WHERE (at < ? OR {excess}) {spared}", (horizon_ms,)).rowcount
+        )
+    _remove_runs(db, horizon_ms)
+    _remove_agents(db, horizon_ms, now_ms)
+    return False
+
+
+def _remove_sessions(db: Connection, sessions: list[tuple[int, int]]) -> None:
+    removed = 0
+    for key, events in sessions:
+        for table in ("events", "steps", "labels"):
+            db.execute(f"DELETE FROM {table} WHERE session = ?", (key,))
+        db.execute("DELETE FROM sessions WHERE id = ?", (key,))
+        _count(db, "sessions", events > 0)
+        if (removed := removed + events) >= _EVENTS_AT_ONCE:
+            break
+    _count(db, "events", removed)
+
+
+def _remove_runs(db: Connection, horizon_ms: int) -> None:
+    """A run that has not ended keeps its facts, for as long as there is room."""
+    ended = "DELETE FROM facts WHERE run IN (SELECT run FROM facts WHERE ends AND at < ?)"
+    _count(db, "facts", db.execute(ended, (horizon_ms,)).rowcount)
+    excess = "DELETE FROM facts WHERE run IN (SELECT run FROM facts WHERE id <= (SELECT max(id) FROM facts) - ?)"
+    _count(db, "facts", db.execute(excess, (_MAX_FACTS,)).rowcount)
+
+
+def _remove_agents(db: Connection, horizon_ms: int, now_ms: int) -> None:
+    gone = db.execute(
+        "DELETE FROM agents WHERE last_at < ?"
+        " OR name IN (SELECT name FROM agents ORDER BY last_at DESC LIMIT -1 OFFSET ?) RETURNING name",
+        (horizon_ms, _MAX_AGENTS),
+    ).fetchall()
+    _count(db, "agents", len(gone))
+    db.executemany("DELETE FROM snapshots WHERE agent = ?", gone)
+    for width, since in ((FINE_MS, now_ms - FINE_KEPT_MS), (COARSE_MS, horizon_ms - COARSE_MS)):
+        db.executemany(f"DELETE FROM buckets WHERE width = {width} AND agent = ?", gone)
+        agents = "SELECT name FROM agents UNION ALL SELECT ?"
+        db.execute(f"DELETE FROM buckets WHERE width = ? AND agent IN ({agents}) AND start < ?", (width, FLEET, since))
+
+
+def _count(db: Connection, what: str, count: int) -> None:
+    if count:
+        add = "INSERT INTO marks VALUES ('evicted', ?, ?) ON CONFLICT DO UPDATE SET value = value + excluded.value"
+        db.execute(add, (what, count))
