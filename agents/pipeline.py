@@ -32,8 +32,11 @@ class Pipeline:
         assert isinstance(stage, ScoringStage)
         return stage
 
-    def feed(self, items: Sequence[object], now_ms: int) -> Outputs:
-        """Run parsed records, traces and facts alike, through every stage. With none, only time passes."""
+    def feed(self, items: Sequence[object], now_ms: int, *, timers: bool = True) -> Outputs:
+        """Run parsed records, traces and facts alike, through every stage. With none, only time passes.
+
+        A host that has yet to catch up holds the `timers` back.
+        """
         out, self.now_ms = Outputs(), max(self.now_ms, now_ms)
         messages = [Items(offset, (item,)) for offset, item in enumerate(items, self.offset)]
         self.offset += len(items)
@@ -41,7 +44,8 @@ class Pipeline:
             self.sessions.apply(Topic.FACTS if facts else Topic.TRACES, run, self.now_ms, out)
         for stage in self.stages.values():
             self._pass_on(stage, out)
-            stage.advance(self.now_ms, out)
+            if timers:
+                stage.advance(self.now_ms, out)
         return out
 
     def finish(self) -> Outputs:

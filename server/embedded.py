@@ -33,7 +33,8 @@ logger = logging.getLogger(__name__)
 
 _TICK_S = 0.25
 _CHECKPOINT_EVERY_MS = 5000
-_MAX_UNNOTICED_MS = 30_000
+_AWAY_MS = 30_000
+_CATCH_UP_MS = 15_000
 
 
 class Host:
@@ -50,12 +51,13 @@ class Host:
         position = get_marks(db, "pipeline")
         pipeline.offset, pipeline.now_ms = position.get("offset", 0), position.get("now", 0)
         self._saved_ms = pipeline.now_ms
-        for at, records in db.execute("SELECT at, records FROM journal ORDER BY id"):
+        for at, timers, records in db.execute("SELECT at, timers, records FROM journal ORDER BY id"):
             update = self._update(db, at)
-            update.add_outputs(pipeline.feed(orjson.loads(records), at))
+            update.add_outputs(pipeline.feed(orjson.loads(records), at, timers=timers))
             update.finish()
-        if pipeline.now_ms and (absent_ms := settings.clock() - pipeline.now_ms) > _MAX_UNNOTICED_MS:
-            self._excuse(absent_ms)
+        # Nothing could arrive while the server was away. Senders get time to send it, before anyone is called silent.
+        was_away = 0 < pipeline.now_ms < settings.clock() - _AWAY_MS
+        self._timers_from_ms = settings.clock() + _CATCH_UP_MS if was_away else 0
 
     def take(self, db: sqlite3.Connection, records: Sequence[Json]) -> None:
         """Take new records. With none, only time passes."""
@@ -65,10 +67,10 @@ class Host:
             # The view remembers for longer than the stages do. They need a repeat only if it has been tampered with.
             pairs = zip(records, fresh, strict=True)
             records = [one for one, is_new in pairs if is_new or (one.get("producer") and not is_intact(one))]
-        journalled = orjson.dumps(records)
-        out = self._pipeline.feed(records, now_ms)
+        entry = (now_ms, timers := now_ms >= self._timers_from_ms, orjson.dumps(records))
+        out = self._pipeline.feed(records, now_ms, timers=timers)
         if records or out.steps or out.incidents:
-            db.execute("INSERT INTO journal VALUES (NULL, ?, ?)", (now_ms, journalled))
+            db.execute("INSERT INTO journal VALUES (NULL, ?, ?, ?)", entry)
         update.add_outputs(out)
         update.finish()
 
@@ -91,14 +93,6 @@ class Host:
         decisions.put(db, self.controls, decision.key, None if withdraw else codec.dumps(decision))
         self._pipeline.sessions.forget_erased()
         self.checkpoint(db)  # So that no replay meets a decision earlier than the first run did.
-
-    def _excuse(self, absent_ms: int) -> None:
-        """Nothing could arrive while the server was away, so that time counts towards nobody's silence."""
-        sessions, baselines = self._pipeline.sessions.open, self._pipeline.scoring.baselines
-        for key, session in sessions.rows.items():
-            sessions.put(key, session).last_arrived_ms += absent_ms
-        for key, baseline in baselines.rows.items():
-            baselines.put(key, baseline).pulse.last_ms += absent_ms
 
     def _update(self, db: sqlite3.Connection, now_ms: int) -> Update:
         return Update(db, self.controls, now_ms, keep_values=self._settings.keep_values)

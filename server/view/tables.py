@@ -73,5 +73,5 @@ CREATE TABLE marks (kind TEXT, key TEXT, value INT, PRIMARY KEY (kind, key)) WIT
 
 -- Only without Kafka: the stages' last checkpoint, and the input since.
 CREATE TABLE checkpoint (stage TEXT, tbl TEXT, key TEXT, value BLOB, UNIQUE (stage, tbl, key));
-CREATE TABLE journal (id INTEGER PRIMARY KEY, at INT, records BLOB);
+CREATE TABLE journal (id INTEGER PRIMARY KEY, at INT, timers INT, records BLOB);
 """
