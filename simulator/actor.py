@@ -35,6 +35,7 @@ class Actor:
         return self.sdk.session(self.agent_id, goal, session_id=self.session_id, agent_version=self.version)
 
     def child(self, agent_id: str, depth: int = 1) -> "Actor":
+        self.world.now_s += 0.02
         child = Actor(self.sdk, self.world, self.random, agent_id, self.version)
         self.sdk.emit("SubAgentSpawn", child_agent_id=agent_id, child_session_id=child.session_id, depth=depth)
         return child

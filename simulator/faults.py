@@ -93,8 +93,7 @@ def ping_pong(actor: Actor) -> None:
 
 
 def hung_call(actor: Actor) -> None:
-    actor.world.now_s += 10
-    actor.sdk.record("call.pending", call_id=actor.next_id(), tool=_READERS[actor.agent_id])
+    actor.sdk.record("capability.dispatched", call_id=actor.next_id(), tool=_READERS[actor.agent_id])
     raise Died
 
 

@@ -81,7 +81,8 @@ class Fleet:
         actor = Actor(self._sdk, self.world, self._random, agent_id, self.versions[agent_id])
         for _ in SCRIPTS[agent_id](actor):
             if fault:
-                self.planted.append(Planted(fault, agent_id, actor.session_id, round(1000 * self.world.now_s)))
+                self.planted.append(Planted(fault, agent_id, actor.session_id, round(1000 * self.world.now_s) + 2))
+                self.world.now_s += 0.005
                 try:
                     FAULTS[fault](actor)
                 except Died:
