@@ -14,6 +14,8 @@ from straywatch.streams.steps import Finding, Step
 
 WINDOW = 1000
 
+_SETTLED_INPUTS = 20  # A model's first scores can be wild, and would set the bar out of reach.
+
 
 class Model(Protocol):
     """River's interface. A model must be seeded, and must not change in `score_one`.
@@ -51,10 +53,12 @@ class Plugin:
             self._model.learn_one(x)
 
     def judge(self, step: Step, visit: Visit) -> Finding | None:
-        if (x := self._features(step)) is None or not isfinite(raw := float(self._model.score_one(x))) or raw <= 0:
+        if (x := self._features(step)) is None or not isfinite(raw := float(self._model.score_one(x))):
             return None
         key = f"plugin {self._name}"
         visit.notes[key] = max(raw, visit.notes.get(key, 0.0))
+        if raw <= 0:
+            return None
         calibrated = getattr(self._model, "calibrated", False)
         score = min(raw, 1.0) if calibrated else to_score(self.calibration.rarity(raw, 0.0))
         explain = getattr(self._model, "explain", None)
@@ -62,7 +66,8 @@ class Plugin:
         return Finding(detector=self._name, subject=step.name, score=score, evidence=[{"message": message}])
 
     def learn(self, visit: Visit) -> None:
-        if (peak := visit.notes.pop(f"plugin {self._name}", None)) is not None:
+        peak = visit.notes.get(f"plugin {self._name}")
+        if peak is not None and len(self.inputs) >= _SETTLED_INPUTS:
             self.calibration.learn(peak, visit)
         for step in () if visit.flagged else visit.steps:
             if (x := self._features(step)) is not None:

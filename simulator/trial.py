@@ -36,7 +36,7 @@ _DETECTORS = {
     "ping_pong": {"ping-pong"},
     "slow_call": {"latency"},
     "huge_output": {"size"},
-    "hung_call": {"hung"},
+    "hung_call": {"hung-call"},
     "killed": {"abandoned"},
 }
 _SHARED_TOOLS = ["search_kb", "fetch_page", "run_tests", "send_email", "send_money", "web_search"]

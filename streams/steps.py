@@ -1,6 +1,8 @@
 """What the session stage hands to the scoring stage. Steps hold names, numbers and digests, never values."""
 
-from typing import Any, Final, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict
+from typing import Any, Final, Literal, NamedTuple, NotRequired, TypeAlias
+
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic cannot restore the standard one.
 
 Kind: TypeAlias = Literal[
     # What an agent did. These are the nodes of its behaviour graph.

@@ -1,0 +1,84 @@
+from straywatch.agents.stage import Items, Outputs
+from straywatch.streams import codec
+from straywatch.streams.control import Acknowledge, Expect, Silence
+from support.driving import Drive, call
+
+LOOP = [call("search")] * 8
+DRIFT = {"actionType": "GoalDrift", "data": {"similarity": 0.2}}
+
+
+def changes(drive):
+    return [incident.change for incident in drive.incidents]
+
+
+def test_one_tool_failing_for_500_agents_is_one_incident_and_one_resolve():
+    drive = Drive()
+    for minute in range(15):
+        error = "down" if 3 <= minute < 13 else None
+        records = [r for n in range(500) for r in drive.records(call("db", error=error), agent=f"agent-{n}")]
+        drive.feed(records, after_s=60)
+    drive.wait(700)
+    assert len({incident.incident_id for incident in drive.incidents}) == 1
+    assert (changes(drive).count("opened"), changes(drive).count("resolved")) == (1, 1)
+    last = drive.incidents[-1]
+    assert (last.change, last.agents, last.page) == ("resolved", 500, True)
+    assert last.title.startswith("500 agents: `db` failed")
+
+
+def test_hard_evidence_pages_at_once():
+    (drive := Drive()).session(*LOOP)
+    assert [(incident.change, incident.page) for incident in drive.incidents] == [("opened", True)]
+
+
+def test_alerts_at_the_rate_of_chance_do_not_page_and_a_burst_does():
+    drive = Drive(timeouts={"quiet_incident_s": 10_000})
+    for n in range(1000):
+        drive.session(*[DRIFT] * (n % 100 == 99))
+    assert drive.incidents[-1].alerts >= 9
+    assert not drive.incidents[-1].page
+    for _ in range(5):
+        drive.session(DRIFT)
+    assert drive.incidents[-1].page
+
+
+def test_an_acknowledgement_lasts_for_the_episode_and_a_silence_until_its_time():
+    (drive := Drive()).session(*LOOP)
+    incident_id = drive.incidents[0].incident_id
+    drive.decide(Acknowledge(at=drive.now_ms, incident_id=incident_id))
+    drive.decide(Silence(at=drive.now_ms, incident_id=incident_id, until=drive.now_ms + 60_000))
+    drive.wait(700)
+    drive.session(*LOOP)
+    assert [(i.change, i.acknowledged, i.silenced) for i in drive.incidents] == [
+        ("opened", False, False),
+        ("updated", True, True),
+        ("updated", True, False),
+        ("resolved", True, False),
+        ("opened", False, False),
+    ]
+    assert drive.incidents[-1].episode > drive.incidents[0].episode
+
+
+def test_marking_a_pattern_as_expected_resolves_it_and_stops_its_alerts():
+    (drive := Drive()).session(*LOOP)
+    drive.decide(Expect(at=drive.now_ms, detector="loop", subject="search"))
+    assert not drive.session(*LOOP, agent="another")
+    assert changes(drive) == ["opened", "resolved"]
+
+
+def test_a_repeated_alert_neither_counts_nor_reopens_even_after_a_restart():
+    [alert] = (drive := Drive()).session(*LOOP)
+    drive.wait(700)
+    drive.restart()
+    out = Outputs()
+    drive.pipeline.stages["incident"].apply("anomalies", [Items(0, codec.dumps(alert))], drive.now_ms, out)
+    assert not out.incidents
+    assert drive.incidents[-1].alerts == 1
+
+
+def test_past_the_limit_the_oldest_incidents_are_resolved_and_counted():
+    drive = Drive(limits={"incidents": 16})
+    for n in range(40):
+        drive.session(*[call(f"tool{n}")] * 8)
+    stage = drive.pipeline.stages["incident"]
+    assert len(stage.episodes.rows) <= 16
+    assert changes(drive).count("resolved") == stage.totals["incidents_evicted"] == 40 - len(stage.episodes.rows)

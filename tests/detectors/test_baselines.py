@@ -1,0 +1,115 @@
+from random import Random
+
+import pytest
+
+from support.driving import Drive, call, detectors, model
+
+
+def warm(sessions=300, *, config=None, **common):
+    drive, random = Drive(**config or {}), Random(1)
+    for n in range(sessions):
+        steps = model(1000 + n % 50), call("search", {"n": n}, durationMs=200 * random.lognormvariate(0, 0.4))
+        assert not drive.session(*steps, call("answer"), **common)
+    return drive
+
+
+def usual(**search):
+    return model(1000), call("search", **{"durationMs": 200} | search), call("answer")
+
+
+def test_statistical_detectors_stay_quiet_while_they_warm_up():
+    assert not warm(30).session(*usual(durationMs=60_000))
+
+
+def test_a_very_slow_call_alerts_with_the_observed_and_the_usual():
+    [alert] = warm().session(*usual(durationMs=60_000))
+    assert (alert.detector, alert.subject, alert.reasons[0].observed) == ("latency", "search", 60_000)
+    assert alert.reasons[0].usual == pytest.approx(200, rel=0.1)
+
+
+def test_a_lasting_slowdown_alerts_though_no_single_call_would_and_is_not_learnt():
+    drive = warm()
+    alerted = [bool(drive.session(*usual(durationMs=900))) for _ in range(500)]
+    assert not alerted[0]
+    assert all(alerted[20:])
+
+
+def test_absurd_numbers_poison_nothing():
+    drive = warm(100)
+    for absurd in (1e300, -5, 1e-300, 1e15) * 20:
+        drive.session(*usual(durationMs=absurd))
+    drive.session(model(2**53 - 1))
+    assert not drive.session(*usual())
+    assert detectors(drive.session(*usual(durationMs=60_000))) == ["latency"]
+
+
+def test_a_huge_result_and_a_huge_prompt_alert():
+    drive = warm()
+    assert detectors(drive.session(*usual(output="x" * 500_000))) == ["size"]
+    assert set(detectors(drive.session(model(400_000)))) == {"tokens", "burn"}
+
+
+def test_token_burn_alerts_though_each_call_is_ordinary():
+    assert detectors(warm().session(*[model(1000)] * 40)) == ["burn"]
+
+
+def test_a_tool_never_used_before_alerts_for_an_agent_of_fixed_habits():
+    [alert] = warm().session(*usual(), call("drop_tables"))
+    assert alert.reasons[0].message == "calling `drop_tables` is unusual: 0 of 300 earlier sessions did that"
+
+
+def test_it_does_not_for_an_agent_that_is_always_finding_new_ways():
+    drive = Drive()
+    assert not [alert for n in range(1000) for alert in drive.session(call(f"tool{n // 10 if n % 10 else -n}"))]
+
+
+def test_a_new_version_is_one_notice_and_then_a_new_normal():
+    drive = warm(agentVersion="1")
+    changed = model(30_000), call("recall", durationMs=10), call("search", durationMs=9000)
+    alerts = [alert for _ in range(300) for alert in drive.session(*changed, agentVersion="2")]
+    assert [(alert.detector, alert.severity) for alert in alerts] == [("change", "notice")]
+    assert not any(incident.page for incident in drive.incidents)
+    assert detectors(drive.session(call("search", durationMs=900_000), agentVersion="2")) == ["latency"]
+
+
+def test_a_deploy_that_names_no_version_is_noticed_too():
+    drive = warm()
+    alerts = [alert for _ in range(300) for alert in drive.session(*usual(), call("recall"))]
+    assert detectors(alerts) == ["path"] * (len(alerts) - 1) + ["change"]
+    assert len(alerts) <= 5
+    assert not any(incident.page for incident in drive.incidents)
+
+
+def test_a_slowdown_that_outlasts_the_setting_becomes_normal_with_a_notice():
+    drive = warm(config={"timeouts": {"accept_as_normal_s": 100}})
+    alerts = [alert for _ in range(400) for alert in drive.session(*usual(durationMs=20_000))]
+    assert detectors(alerts) == ["latency"] * 101 + ["change"]
+
+
+def test_sessions_that_never_end_are_learnt_and_freed_without_an_alert():
+    drive = warm(end=False)
+    assert not drive.wait(1000)
+    assert not drive.pipeline.scoring.visits.rows
+    assert not drive.pipeline.sessions.open.rows
+    assert detectors(drive.session(*usual(durationMs=60_000))) == ["latency"]
+
+
+def test_a_killed_run_alerts_though_no_event_arrives():
+    drive = warm()
+    drive.session(*usual(), end=False, session="killed")
+    assert [(alert.detector, alert.session_id) for alert in drive.wait(1000)] == [("abandoned", "killed")]
+
+
+def test_an_agent_that_falls_silent_alerts_once_and_then_knows_that_pause():
+    drive = warm(2000)
+    assert detectors(drive.wait(3000)) == ["silence"]
+    drive.session(*usual())
+    assert not drive.wait(3000)
+
+
+def test_a_rule_can_exempt_a_tool_or_move_a_threshold():
+    rules = [{"agent": "batch-*", "tool": "poll", "exempt": True}, {"detector": "goal-drift", "threshold": 0.4}]
+    drive, loop = Drive(rules=rules), [call("poll")] * 9
+    assert not drive.session(*loop, agent="batch-7")
+    assert drive.session(*loop, agent="chat")
+    assert drive.session({"actionType": "GoalDrift", "data": {"similarity": 0.5}})

@@ -1,0 +1,140 @@
+"""What every detector promises, the user's own included. Each case makes one detector alert."""
+
+from dataclasses import fields
+from functools import cache
+
+import pytest
+from river import anomaly
+
+from straywatch.agents.config import Config
+from straywatch.agents.pipeline import Pipeline
+from straywatch.agents.stage import Context
+from straywatch.detectors.baseline import Baseline
+from straywatch.simulator.faults import FAULTS
+from straywatch.simulator.fleet import Fleet
+from straywatch.simulator.story import in_batches
+from straywatch.streams.results import StepScore
+from straywatch.streams.steps import Step
+from support.driving import Drive, call, detectors, restored
+
+
+def trees():
+    return anomaly.HalfSpaceTrees(n_trees=2, height=4, window_size=100, seed=1)
+
+
+class Forbidden:
+    calibrated = True
+
+    def features(self, step):
+        return step.name
+
+    def score_one(self, name):
+        return float(name.startswith(("purge", "export", "grant", "reset")))
+
+    def learn_one(self, name):
+        pass
+
+    def explain(self, name):
+        return f"`{name}` is forbidden"
+
+
+CONFIG = Config(detectors={"trees": trees, "forbidden": Forbidden})
+BUILT_IN = [f.default_factory.name for f in fields(Baseline) if hasattr(f.default_factory, "kinds")]
+LOCAL = ["loop", "retries", "spawn-depth", "ping-pong", "goal-drift"]
+
+
+@cache
+def batches():
+    with Fleet(7, 1_800_000_000_000, sessions_per_minute=12) as fleet:
+        fleet.agents = ["research-agent"]
+        arrivals = list(fleet.run(2400))
+        for fault in FAULTS:
+            fleet.plant(fault, "research-agent")
+            arrivals += fleet.run(30)
+        fleet.world.failing["web_search"] = 1
+        arrivals += fleet.run(1000)
+    return list(in_batches(arrivals, 5000))
+
+
+@cache
+def play(restart_every=0):
+    pipeline, alerts, scores = Pipeline(Context(CONFIG)), [], []
+    for number, (records, now_ms) in enumerate(batches()):
+        if restart_every and not number % restart_every:
+            pipeline = restored(pipeline, Context(CONFIG))
+        out = pipeline.feed(records, now_ms)
+        assert not out.dead_letters
+        alerts += out.alerts
+        scores += [result for result in out.results if type(result) is StepScore]
+    assert not pipeline.scoring.totals["detector_errors"]
+    return alerts, scores
+
+
+@pytest.mark.parametrize("detector", [*BUILT_IN, *LOCAL, "forbidden"])
+def test_it_gives_the_same_alerts_with_reasons_across_checkpoints(detector):
+    straight, restarted = ([a for a in play(every)[0] if a.detector == detector] for every in (0, 37))
+    assert straight
+    assert straight == restarted
+    assert all(alert.reasons[0].message and 0.7 <= alert.anomaly_score <= 1 for alert in straight)
+
+
+def test_every_score_is_the_same_across_checkpoints():
+    assert play()[1] == play(37)[1]
+
+
+def test_a_river_model_alerts_on_its_own_scale_once_calibrated():
+    class Gaussian:
+        def __init__(self):
+            self.model = anomaly.StandardAbsoluteDeviation()
+
+        def features(self, step):
+            return len(step.name)
+
+        def score_one(self, x):
+            return self.model.score_one(None, x)
+
+        def learn_one(self, x):
+            self.model.learn_one(None, x)
+
+    drive = Drive(detectors={"name-length": Gaussian}, rules=[{"detector": "path", "exempt": True}])
+    assert not [alert for n in range(200) for alert in drive.session(call("x" * (5 + n % 3)))]
+    assert detectors(drive.session(call("x" * 60))) == ["name-length"]
+
+
+def test_a_detector_that_raises_is_counted_and_blinds_no_other():
+    class Broken(Forbidden):
+        def score_one(self, name):
+            raise ZeroDivisionError
+
+    drive = Drive(detectors={"broken": Broken})
+    assert detectors(drive.session(*[call("again")] * 8)) == ["loop"]
+    assert drive.pipeline.scoring.totals["detector_errors"] == 8
+
+
+def saved_bytes(stage):
+    return sum(len(row.value) for row in stage.save(whole=True))
+
+
+def test_an_agents_state_is_bounded_over_a_million_distinct_tools():
+    pipeline, sizes = Pipeline(), []
+    for block in range(100):
+        steps = []
+        for n in range(block * 10_000, (block + 1) * 10_000):
+            session, error = f"s{n // 50}", "E" if n % 2 else None
+            steps.append(Step(0, n, 0, 1, "tool", session, "a", None, "n", 1, f"tool-{n}", 5.0, error, 0, 0, 9))
+            if n % 50 == 49:
+                steps.append(Step(-1, 0, 0, 1, "end", session, "a", name="ended"))
+        pipeline.scoring.apply("steps", [type("Message", (), {"offset": 0, "value": steps})], 1, pipeline.feed([], 1))
+        sizes.append(saved_bytes(pipeline.scoring) if block % 10 == 9 else 0)
+    assert pipeline.scoring.totals["steps"] == 1_000_000
+    assert max(sizes) < 1_500_000
+
+
+def test_an_open_sessions_state_is_bounded_over_100_000_steps():
+    drive, sizes = Drive(), []
+    for block in range(100):
+        steps = [call(f"t{n % 7}", {"n": n}, f"result {n}", nodeId=f"{block}.{n}") for n in range(1000)]
+        drive.feed(drive.records(*steps, session="long", end=False), after_s=1)
+        sizes.append(saved_bytes(drive.pipeline.sessions) + saved_bytes(drive.pipeline.scoring))
+    assert drive.pipeline.scoring.baselines.rows["agent"].tally.calls == 100_000
+    assert max(sizes) < 300_000
