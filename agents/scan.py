@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
 
 from straywatch.agents.config import Config
 from straywatch.agents.pipeline import Pipeline
@@ -17,6 +16,7 @@ from straywatch.streams.results import SessionVerdict, StepScore
 _BATCH = 256
 _MAX_LEAP_MS = 60_000
 _MAX_CLOCKS = 20_000
+_CHECK_EVERY = 5_000
 
 
 class FileClock:
@@ -24,18 +24,25 @@ class FileClock:
 
     def __init__(self) -> None:
         self.now_ms = 1
-        self._last: dict[str, tuple[float, int]] = {}
+        self._last: dict[str, tuple[int, int]] = {}
+        self._moved_by = 0
+        """The timestamp that last moved the clock. A session that began a little before it overlaps, and adds less."""
 
-    def read(self, item: Any) -> None:
-        if type(item) is not dict:
-            return
+    def read(self, item: Json) -> None:
         session_id, timestamp = item.get("sessionId"), item.get("timestamp")
         if type(session_id) is str and type(timestamp) is int:
             if last := self._last.get(session_id):
-                self.now_ms = max(self.now_ms, last[1] + int(min(timestamp - last[0], _MAX_LEAP_MS)))
+                at_ms = last[1] + min(timestamp - last[0], _MAX_LEAP_MS)
+                if at_ms > self.now_ms:
+                    self.now_ms, self._moved_by = at_ms, timestamp
             elif len(self._last) > _MAX_CLOCKS:
                 self._last.clear()
-            self._last[session_id] = (timestamp, self.now_ms)
+            # Where this session stands, which is behind the clock while it overlaps with those before it.
+            behind_ms = self._moved_by - timestamp
+            self._last[session_id] = (
+                timestamp,
+                self.now_ms - behind_ms if 0 < behind_ms < _MAX_LEAP_MS else self.now_ms,
+            )
 
 
 @dataclass(slots=True)
@@ -44,6 +51,7 @@ class Summary:
 
     session_id: str
     agent_id: str | None = None
+    conversation_id: str | None = None
     score: float = 0.0
     node_id: str | None = None
     alerts: list[Alert] = field(default_factory=list)
@@ -53,14 +61,19 @@ class Summary:
     output_tokens: int = 0
     chain: str = "unchained"
 
+    @property
+    def alerted(self) -> bool:
+        return any(alert.severity != "notice" for alert in self.alerts)
+
     def as_json(self) -> Json:
         worst_first = sorted(self.alerts, key=lambda alert: -alert.anomaly_score)
         return {
             "sessionId": self.session_id,
             "agentId": self.agent_id,
+            **({"conversationId": self.conversation_id} if self.conversation_id else {}),
             "score": self.score,
             "nodeId": self.node_id,
-            "alerted": any(alert.severity != "notice" for alert in self.alerts),
+            "alerted": self.alerted,
             "reasons": [reason.model_dump() for alert in worst_first for reason in alert.reasons],
             "tools": self.tools,
             "errors": self.errors,
@@ -76,7 +89,9 @@ class Scan:
         self._pipeline = Pipeline(Context(config, live=False))
         self._clock = FileClock()
         self._summaries: dict[str, Summary] = {}
-        self._check_at = _MAX_CLOCKS
+        self._conversations: dict[str, tuple[int, str]] = {}
+        """For each trace, the earliest span that named one: a sub-agent makes up its own."""
+        self._check_at = _CHECK_EVERY
 
     def learn(self, entries: Iterable[Entry], on_problem: Callable[[int, str], None]) -> None:
         """Learn from these entries, and from nothing after them."""
@@ -84,27 +99,50 @@ class Scan:
             pass
         self._pipeline.finish()
         self._pipeline.scoring.freeze()
+        self._conversations.clear()
         self._pipeline.stages[SessionStage.name] = SessionStage(self._pipeline.sessions.context)
 
     def score(self, entries: Iterable[Entry], on_problem: Callable[[int, str], None]) -> Iterator[Summary]:
         """Score one file. Its sessions may go on in the next, so some are left for `finish`."""
         for out in self._feed(entries, on_problem):
             self._sum_up(out)
-            if len(self._summaries) > self._check_at:
-                forgotten = [key for key in self._summaries if not self._pipeline.sessions.knows(key)]
-                yield from map(self._summaries.pop, forgotten)
-                self._check_at = len(self._summaries) + _MAX_CLOCKS
+            if len(self._summaries) + len(self._conversations) > self._check_at:
+                knows = self._pipeline.sessions.knows
+                yield from map(self._pop, [key for key in self._summaries if not knows(key)])
+                self._conversations = {key: value for key, value in self._conversations.items() if knows(key)}
+                self._check_at = len(self._summaries) + len(self._conversations) + _CHECK_EVERY
 
     def finish(self) -> Iterable[Summary]:
         self._sum_up(self._pipeline.finish())
-        return self._summaries.values()
+        return map(self._pop, list(self._summaries))
+
+    def warming_up(self) -> set[str]:
+        """The agents with too few sessions for their habits to have been judged."""
+        return {
+            agent_id for agent_id, baseline in self._pipeline.scoring.baselines.rows.items() if not baseline.is_warm
+        }
+
+    def _pop(self, session_id: str) -> Summary:
+        summary = self._summaries.pop(session_id)
+        if conversation := self._conversations.pop(session_id, None):
+            summary.conversation_id = conversation[1]
+        return summary
+
+    def _note_conversation(self, span: Json) -> None:
+        match span:
+            case {"type": "otlp.span", "sessionId": str(key), "timestamp": int(start_ms), "conversationId": str(name)}:
+                if start_ms < self._conversations.get(key, (start_ms + 1,))[0]:
+                    self._conversations[key] = (start_ms, name)
 
     def _feed(self, entries: Iterable[Entry], on_problem: Callable[[int, str], None]) -> Iterator[Outputs]:
         entries = iter(entries)
         while batch := list(islice(entries, _BATCH)):
             parsed, first = [entry for entry in batch if entry.error is None], self._pipeline.offset
             for entry in parsed:
-                self._clock.read(entry.item)
+                if type(item := entry.item) is dict:
+                    self._clock.read(item)
+                    if "conversationId" in item:
+                        self._note_conversation(item)
             out = self._pipeline.feed([entry.item for entry in parsed], self._clock.now_ms)
             problems = [(entry.line, entry.error) for entry in batch if entry.error]
             problems += [(parsed[min(d.offset - first, len(parsed) - 1)].line, d.reason) for d in out.dead_letters]
@@ -132,6 +170,6 @@ class Scan:
                 summary.score, summary.node_id = result.score, result.node_id
             elif type(result) is SessionVerdict:
                 summary = self._summary(result.session_id)
-                summary.chain, summary.agent_id = result.chain, summary.agent_id or result.agent_id
+                summary.chain, summary.agent_id = result.chain, result.agent_id or summary.agent_id
         for alert in out.alerts:
             self._summary(alert.session_id).alerts.append(alert)

@@ -59,11 +59,11 @@ class Traces:
     def take(
         self, span: Span, message: Message, index: int, arrived_ms: int, totals: Counter[str]
     ) -> Iterator[Release]:
-        if getattr(message, "timestamp_type", None) == _LOG_APPEND_TIME:
+        trace_id = span.session_id
+        if getattr(message, "timestamp_type", None) == _LOG_APPEND_TIME:  # Other hosts never replay.
             arrived_ms = message.timestamp  # type: ignore[attr-defined]
-        trace = self.open.rows.get(trace_id := span.session_id)
-        if trace and trace.last_arrived_ms < arrived_ms - self._hold_ms:
-            yield from self.expire(arrived_ms)
+            if (trace := self.open.rows.get(trace_id)) and trace.last_arrived_ms < arrived_ms - self._hold_ms:
+                yield from self.expire(arrived_ms)
         trace = self._trace(trace_id)
         first = message.offset * _STEPS_PER_OFFSET
         trace.last_arrived_ms, trace.last_position = arrived_ms, first + index * MAX_RELEASED

@@ -14,8 +14,12 @@ from straywatch.cli import options
 def scan(
     files: tuple[Path, ...], baseline: Path | None, output_format: str, config: Path | None, fail_on_alert: bool
 ) -> None:
-    """Score files of records, learning as it goes."""
+    """Score files of records or OTLP traces, learning as it goes.
+
+    FILES hold JSON Lines, JSON, OTLP protobuf or a collector's file export, compressed or not. - is standard input.
+    """
     import gc
+    import sys
     from collections.abc import Iterator
     from functools import partial
 
@@ -23,29 +27,28 @@ def scan(
 
     from straywatch.agents.config import load_config
     from straywatch.agents.scan import Scan, Summary
-    from straywatch.cli.printing import print_alert, print_problem
-    from straywatch.streams.files import read_records
+    from straywatch.cli.reading import Inputs
+    from straywatch.cli.scan_report import Report
 
-    running = Scan(load_config(config))
+    running, report, alerted = Scan(load_config(config)), Report(), False
     gc.set_threshold(50_000, 20, 100)
 
-    def summaries() -> Iterator[Summary]:
+    def summaries(inputs: Inputs) -> Iterator[Summary]:
         if baseline:
-            running.learn(read_records(baseline), partial(print_problem, baseline))
+            running.learn(inputs.entries(baseline), partial(inputs.problem, baseline))
         for path in files:
-            yield from running.score(read_records(path), partial(print_problem, path))
+            yield from running.score(inputs.entries(path), partial(inputs.problem, path))
         yield from running.finish()
 
-    sessions = alerted = 0
-    for summary in summaries():
-        row = summary.as_json()
-        sessions, alerted = sessions + 1, alerted + row["alerted"]
-        if output_format == "jsonl":
-            click.echo(orjson.dumps(row))
-        else:
-            for alert in summary.alerts:
-                print_alert(alert)
+    rows_on_screen = output_format == "jsonl" and sys.stdout.isatty()  # A bar would be drawn over them.
+    with Inputs([baseline, *files] if baseline else files, progress=not rows_on_screen) as inputs:
+        for summary in summaries(inputs):
+            alerted |= summary.alerted
+            if output_format == "jsonl":
+                click.echo(orjson.dumps(summary.as_json()))
+            else:
+                report.add(summary)
     if output_format == "text":
-        click.echo(f"{alerted:,} of {sessions:,} sessions alerted.")
+        report.print(warming_up=running.warming_up(), problems=inputs.problems)
     if alerted and fail_on_alert:
         raise SystemExit(1)
