@@ -114,7 +114,7 @@ class Straywatch(Emitter):
         above = self._locate(parent, None) if isinstance(parent, Session) else scope if parent else None
         session = Session(
             self,
-            name(session_id) if session_id else None,
+            self._session_id(session_id) if session_id else None,
             name(agent_id or self._runtime.settings.agent_id),
             goal=goal,
             agent_version=agent_version,
@@ -287,6 +287,11 @@ class Straywatch(Emitter):
             session = self._implicit_session(name(agent_id) if agent_id else None)
             return session, session.agent_id, None
         return (scope[0], name(agent_id), scope[2]) if agent_id else scope
+
+    def _session_id(self, given: object) -> str:
+        """An id that had to be cut or scrubbed could match another, so its digest stands in for it."""
+        text = str(given)
+        return text if name(text) == text else self._runtime.values.key.digest(text)
 
     def _implicit_session(self, agent_id: str | None) -> Session:
         runtime, known = self._runtime, self._implicit.get()

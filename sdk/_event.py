@@ -40,6 +40,8 @@ class TraceEvent:
     _signals: Any = None
     _snapshot: Json | None = None
     _is_open = True
+    _is_announced = False
+    _is_delegated = False
 
     def __init__(self, scope: Scope, action_type: str, tool: str, given: Any, node_id: str | None = None) -> None:
         session, self.agent_id, self.parent_node_id = scope
@@ -52,7 +54,7 @@ class TraceEvent:
             self._frozen_input = frozen = runtime.values.freeze(given)
             self.input = frozen[0] if isinstance(frozen[0], str) else orjson.loads(frozen[0])
             with session._lock:
-                session._open_calls += 1
+                session._open_calls[self.node_id] = self
                 if session._history:
                     self._snapshot = session._history.snapshot()
                 if action_type == TOOL:
@@ -77,6 +79,7 @@ class TraceEvent:
         session._active_at = ended = runtime.timer()
         self.duration_ms = self.duration_ms or int((ended - self._started) * 1e6 + 0.5) / 1000
         runtime.open_calls.pop(self, None)
+        session._open_calls.pop(self.node_id, None)
         try:
             if error is not None and is_failure(error):
                 self.error_type = name(type(error).__name__)
@@ -113,7 +116,6 @@ class TraceEvent:
         values = self._capture(given, output, error) if session._runtime.values.captured else None
         shape = tuple(self.input) if type(self.input) is dict else (), given[1]
         with session._lock:
-            session._open_calls -= 1
             session._last_node_id = self.node_id
             agent = session._agent(self.agent_id)
             if self.action_type == TOOL:
@@ -149,6 +151,9 @@ class TraceEvent:
         """Say that the call is still open, so that workers can tell a hung tool from an idle agent."""
         session = self._session
         with session._lock:
-            if self._is_open:
+            if self._is_open and not self._is_delegated:
+                self._is_announced = True
                 record = {"type": "call.pending", "callId": self.node_id, "tool": self.tool}
+                if self.parent_node_id:
+                    record["parentNodeId"] = self.parent_node_id
                 session._write(session._stamp(record, self.agent_id))

@@ -18,9 +18,7 @@ from straywatch._values import text_of
 from straywatch.streams.fields import Json
 from straywatch.streams.primitives import as_step
 
-_RESERVED_TYPES = frozenset(
-    {"session.started", "session.ended", "session.promoted", "trace.detail", "chain.sealed", "call.pending"}
-)
+_RESERVED_TYPES = frozenset({"session.started", "session.ended", "session.promoted", "trace.detail", "chain.sealed"})
 _CALL_ENDINGS = (".completed", ".failed")
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _BATCH_BYTES = 4 * 1024 * 1024
 _LINGER_S = 0.01
+_CANCEL_TRIES = 20
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 2.0
 _QUIET_S = 10.0  # A broker that is restarting, or topics that a worker is about to create, are not worth a line.
 
@@ -67,9 +68,9 @@ class Sender:
         self._tasks = [asyncio.create_task(job) for job in (self._send_traces(), self._send_facts(), self._listen())]
         while not self._outbox.closing:
             await self._sleep("close")
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.wait(self._tasks, timeout=_LAST_RETRY_S)
+        for _ in range(_CANCEL_TRIES):  # aiokafka's fetcher swallows a cancellation that comes as it is unassigned.
+            if running := [task for task in self._tasks if task.cancel()]:
+                await asyncio.wait(running, timeout=_FIRST_RETRY_S)
         await self._transport.close()
 
     async def _send_traces(self) -> None:

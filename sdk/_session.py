@@ -24,6 +24,7 @@ from straywatch.streams.steps import Finding
 
 if TYPE_CHECKING:
     from straywatch._client import Straywatch
+    from straywatch._event import TraceEvent
     from straywatch.replay import Player
 
 Scope: TypeAlias = tuple["Session", str, str | None]
@@ -156,7 +157,7 @@ class Session:
         self._fact_chain: ChainWriter | None = None
         self._next_node = count(1).__next__
         self._lead_up: deque[tuple[str | None, str, Shape | None, Json | None]] = deque(maxlen=_LEAD_UP_RECORDS)
-        self._open_calls = 0
+        self._open_calls: dict[str, TraceEvent] = {}
         self._active_at = runtime.timer()
         runtime.start()
         runtime.add_agent(self.agent_id)
@@ -182,8 +183,19 @@ class Session:
             record |= {"parentSessionId": parent[0].session_id, "depth": self.depth}
             if parent[2]:
                 record["parentNodeId"] = parent[2]
+                parent[0]._delegate(parent[2])
         with self._lock:
             self._write(self._stamp(record), None if goal is None else values.allowed({"goal": goal}))
+
+    def _delegate(self, node_id: str | None) -> None:
+        """A sub-agent has started inside this call. Its calls are watched instead, so this one is not hung."""
+        runtime = self._runtime_here()
+        with self._lock:
+            while (call := self._open_calls.get(node_id or "")) and not call._is_delegated:
+                call._is_delegated, node_id = True, call.parent_node_id
+                runtime.open_calls.pop(call, None)
+                if call._is_announced:
+                    self._write(self._stamp({"type": "call.delegated", "callId": call.node_id}, call.agent_id))
 
     def _agent(self, agent_id: str) -> Agent:
         if (agent := self._agents.get(agent_id)) is None:

@@ -124,8 +124,10 @@ class Tracer:
         )
         if (player := event._session._player) and (step := player.answer(event)):
             return step.traced(event)
-        result = _run(event, fn)
-        return _pair(result, event) if type(result) is CoroutineType else (result, event)
+        result = _run(event, fn, may_await=True)
+        if type(result) is CoroutineType:
+            return _pair(result, event)
+        return result if type(result) is _Undecided else (result, event)
 
     def _begin(self, tool: str, given: Any) -> TraceEvent:
         event = TraceEvent(self._client._locate(self._session, self._agent_id), self._type, tool, given, self._node_id)
@@ -144,7 +146,7 @@ def _call(event: TraceEvent, fn: Callable[[], Any]) -> Any:
     return _run(event, fn)
 
 
-def _run(event: TraceEvent, fn: Callable[[], Any]) -> Any:
+def _run(event: TraceEvent, fn: Callable[[], Any], *, may_await: bool = False) -> Any:
     """Call `fn` inside the event. If what it returns has work left to do, the event covers that too."""
     scope = event._session._client._scope
     token = scope.set((event._session, event.agent_id, event.node_id))
@@ -157,14 +159,50 @@ def _run(event: TraceEvent, fn: Callable[[], Any]) -> Any:
         scope.reset(token)
     kind = type(result)
     if kind is CoroutineType:
-        return _finish(event, lambda: result)
+        return _resume(_Claim(event), result)
     if kind is GeneratorType:
-        return _iterate(result, lambda: event, is_running=True)
+        return _iterate(result, _Claim(event), is_running=True)
     if kind is AsyncGeneratorType:
-        return _traced_async_generator(lambda: result, lambda *_: event, is_running=True)()
+        return _traced_async_generator(lambda: result, _Claim(event), is_running=True)()
+    if may_await and hasattr(kind, "__await__"):
+        return _Undecided(event, result)
     event.output = result
     event._end()
     return result
+
+
+class _Claim:
+    """Hands an event to the generator or coroutine that will end it, or ends it if that is dropped unstarted."""
+
+    def __init__(self, event: TraceEvent) -> None:
+        self._event, self._is_claimed = event, False
+
+    def __call__(self, *_: object) -> TraceEvent:
+        self._is_claimed = True
+        return self._event
+
+    def __del__(self) -> None:
+        if not self._is_claimed:
+            self._event._end()
+
+
+class _Undecided:
+    """`fn` returned something like a task. Awaited, the event covers the wait; unpacked, it ends at once."""
+
+    def __init__(self, event: TraceEvent, result: Any) -> None:
+        event.output = result
+        self._claim, self._pair = _Claim(event), (result, event)
+
+    def __await__(self) -> Generator[Any, None, tuple[Any, TraceEvent]]:
+        return _pair(_resume(self._claim, self._pair[0]), self._pair[1]).__await__()
+
+    def __getitem__(self, index: int) -> Any:
+        self._claim()._end()
+        return self._pair[index]
+
+
+async def _resume(claim: _Claim, result: Awaitable[Any]) -> Any:
+    return await _finish(claim(), lambda: result)
 
 
 async def _pair(result: Awaitable[Any], event: TraceEvent) -> tuple[Any, TraceEvent]:

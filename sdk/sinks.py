@@ -12,7 +12,7 @@ from straywatch._settings import LEVELS, Level, one_of
 from straywatch.streams.fields import Json
 from straywatch.streams.text import printable
 
-_BOOKKEEPING = frozenset({"chain.sealed", "trace.detail", "session.promoted"})
+_BOOKKEEPING = frozenset({"chain.sealed", "trace.detail", "session.promoted", "call.delegated"})
 _VALUE_CHARS = 72
 _MAX_HELD = 1024
 
@@ -73,7 +73,7 @@ class ConsoleSink:
         session_id, kind = event.get("sessionId", ""), event.get("type")
         if kind in _BOOKKEEPING:
             return
-        if "parentNodeId" in event and kind != "session.started" and LEVELS.index(self.level) < 2:
+        if "parentNodeId" in event and kind not in ("session.started", "call.pending") and LEVELS.index(self.level) < 2:
             self._held.setdefault((session_id, event["parentNodeId"]), []).append(event)
             self._held_count += 1
             while self._held_count > _MAX_HELD:

@@ -206,6 +206,41 @@ def test_a_call_that_hangs_is_announced_once_and_keeps_its_session_open(recorder
     assert (pending["callId"], pending["tool"]) == (event.node_id, "slow")
 
 
+def test_a_call_that_runs_a_sub_agent_is_not_hung(recorder):
+    clock = Clock()
+    prod = recorder(clock=clock)
+    with prod.sw.trace("outer") as outer:
+        clock.now += 11
+        prod.records()
+        with prod.sw.trace("delegate"), prod.sw.session("helper"):
+            clock.now += 11
+            prod.records()
+    assert [record["callId"] for record in prod.records("call.pending")] == [outer.node_id]
+    assert [record["callId"] for record in prod.records("call.delegated")] == [outer.node_id]
+
+
+def test_a_generator_that_is_dropped_unstarted_still_ends_its_event(dev):
+    dev.sw.trace("unread", lambda: (n for n in range(3)))
+    assert [call["tool"] for call in dev.calls()] == ["unread"]
+
+
+def test_a_task_may_be_awaited_through_trace_or_just_started(dev):
+    async def main():
+        awaited, _ = await dev.sw.trace("t", lambda: asyncio.create_task(asyncio.sleep(0, "a")))
+        task, event = dev.sw.trace("t", lambda: asyncio.create_task(asyncio.sleep(0, "b")))
+        assert event.hash
+        return awaited, await task
+
+    assert asyncio.run(main()) == ("a", "b")
+    assert dev.calls()[0]["output"] == "a"
+
+
+def test_session_ids_that_hold_secrets_stay_apart(prod):
+    ids = {prod.sw.session("a", session_id=f"sk-{letter * 20}").session_id for letter in "xy"}
+    assert len(ids) == 2
+    assert "sk-" not in str(ids)
+
+
 def test_a_nested_session_is_a_sub_agent(prod):
     with prod.sw.session("lead") as lead, prod.sw.trace("delegate") as event, prod.sw.session("helper"):
         pass

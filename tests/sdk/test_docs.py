@@ -1,0 +1,16 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from support.sdk import run_script
+
+
+@pytest.mark.parametrize(("page", "printed"), [("sdk.md", "Anomaly:"), ("privacy.md", "")])
+def test_the_examples_run_and_the_sdk_has_no_complaint(tmp_path, page, printed):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text()
+    examples = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    status, out, err = run_script(tmp_path, "\n".join(examples), exit_timeout_s=60)
+    assert examples
+    assert (status, "straywatch:" in err) == (0, False), err
+    assert printed in out
