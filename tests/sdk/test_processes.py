@@ -172,6 +172,7 @@ def test_tls_and_sasl_on_a_broker_that_would_create_topics(tmp_path, kafka_jars)
     login = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_agent="letmein";'
     broker.settings |= {
         "listeners": f"{broker.settings['listeners']},SASL_SSL://{secure}",
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
         "auto.create.topics.enable": "true",
         "sasl.enabled.mechanisms": "PLAIN",
         "listener.name.sasl_ssl.plain.sasl.jaas.config": login,

@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import inspect
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -315,3 +316,17 @@ def test_arguments_win_over_variables(recorder, monkeypatch):
     found = recorder(agent_id="given")
     found.sw.trace("t", lambda: "value")
     assert (found.calls()[0]["agentId"], found.calls()[0]["output"]) == ("given", "value")
+
+
+def test_memory_is_flat_over_many_sessions():
+    def run(sessions):
+        for _ in range(sessions):
+            with sw.session("a", "goal"):
+                sw.trace("t", lambda: "x", input={"q": 1})
+        assert sw.flush(60)
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    with straywatch.init() as sw:
+        before = run(1000)
+        assert run(5000) - before < 2500
