@@ -49,9 +49,13 @@ def importing() -> Iterator[None]:
         yield
 
 
-def start_thread(name: str, target: Callable[[], None]) -> threading.Thread:
+def start_thread(name: str, target: Callable[[], None]) -> threading.Thread | None:
     thread = threading.Thread(target=target, name=f"straywatch-{name}", daemon=True)
-    thread.start()
+    try:
+        thread.start()
+    except RuntimeError as error:  # The process is at its limit, or is exiting.
+        logger.warning("straywatch: cannot start the %s thread: %s", name, error)
+        return None
     return thread
 
 

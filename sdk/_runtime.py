@@ -70,6 +70,7 @@ class Runtime:
         self.promotable: WeakValueDictionary[str, Session] = WeakValueDictionary()
         self.unsealed: dict[ChainWriter, None] = {}
         self._ended: dict[ChainWriter, None] = {}
+        self._being_sealed: dict[ChainWriter, None] = {}  # SIGTERM may interrupt a flush, and must finish its work.
         self._agents: dict[str, None] = {}
         self._callbacks: list[Observer] = []
         self._subscriptions: dict[Subscription, Observer] = {}
@@ -179,18 +180,18 @@ class Runtime:
         if not (key := self.setup.signing_key):
             return
         with self._sealing:  # So that `flush` cannot return while the timer's seals are still to be queued.
-            chains = []
             for waiting in (self._ended, self.unsealed) if everything else (self._ended,):
                 for chain in list(waiting):
+                    self._being_sealed[chain] = None
                     waiting.pop(chain, None)
-                    chains.append(chain)
             if everything:
                 self._sealed_at = self.timer()
             try:
-                for chain, data in seals(chains, key, int(self.now() * 1000)):
+                for chain, data in seals(list(self._being_sealed), key, int(self.now() * 1000)):
                     self.publish(chain.session_id, data, is_sent=chain.is_sent, reserve=2 * RESERVE)
             except Exception as error:
                 self.stats.failed(error)
+            self._being_sealed.clear()
 
     # Leaving
 

@@ -1,9 +1,12 @@
+import os
 import time
 
 import click
 
 from straywatch import keys as store
 from straywatch.cli import options
+
+_KEY_VARIABLE = "STRAYWATCH_SIGNING_KEY"
 
 
 @click.group()
@@ -46,6 +49,8 @@ def rotate(broker: str | None) -> None:
 
     The old key stays trusted, so that what it signed still verifies. Revoke it if it has leaked.
     """
+    if os.environ.get(_KEY_VARIABLE):
+        raise click.ClickException(f"{_KEY_VARIABLE} would override the new key; unset it to rotate this user's")
     old, secret = _own_key(), store.SigningKey.new_secret()
     public_key = store.SigningKey.parse(secret).public_key
     _decide(public_key, broker, trusted=True)  # First, so that a broker that is away leaves the old key in use.
@@ -58,7 +63,8 @@ def rotate(broker: str | None) -> None:
 @options.broker(required=False)
 def list_keys(broker: str | None) -> None:
     """Print the public keys that are trusted here, or with --broker by the workers."""
-    own = _own_key().public_key if (store.home() / store.SIGNING_FILE).exists() else None
+    has_key = os.environ.get(_KEY_VARIABLE) or (store.home() / store.SIGNING_FILE).exists()
+    own = _own_key().public_key if has_key else None
     trusted = trusted_at(broker)
     for public_key in sorted(trusted | ({own} if own else set())):
         click.echo(
@@ -97,6 +103,11 @@ def trusted_at(broker: str | None) -> set[str]:
 
 
 def _own_key(*, create: bool = False) -> store.SigningKey:
+    if configured := os.environ.get(_KEY_VARIABLE):
+        try:
+            return store.SigningKey.load(configured)
+        except ValueError as error:
+            raise click.ClickException(f"{_KEY_VARIABLE}: {error}") from error
     path = store.home() / store.SIGNING_FILE
     if not (create or path.exists()):
         raise click.ClickException(f"there is no {path}; run `straywatch keys create`")

@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 import straywatch
 from straywatch.cli.main import main
+from straywatch.keys import SigningKey
 
 
 def run(*arguments):
@@ -44,6 +45,14 @@ def test_keys_are_trusted_rotated_and_revoked(path):
     assert chains(path) == (1, ["untrusted", "valid"])
     assert run("keys", "list")[1] == f"{new}  trusted  own\n"
     assert run("keys", "trust", "../x")[0] == 2
+
+
+def test_a_configured_signing_key_is_the_one_that_signs_and_is_trusted(tmp_path, monkeypatch):
+    monkeypatch.setenv("STRAYWATCH_SIGNING_KEY", SigningKey.new_secret())
+    record(sinks=[straywatch.JsonLinesSink(path := tmp_path / "session.jsonl")])
+    run("keys", "trust")
+    assert chains(path) == (0, ["valid"])
+    assert run("keys", "rotate")[0] == 1
 
 
 @pytest.mark.parametrize(

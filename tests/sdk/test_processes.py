@@ -27,6 +27,14 @@ sw.fact("DONE", run_id="r")
 OWN_HANDLER = "signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))"
 CHAINED_HANDLER = "old = signal.signal(signal.SIGTERM, lambda *a: (old(*a), sys.exit(8)))"
 TERMINATE = "os.kill(os.getpid(), signal.SIGTERM); time.sleep(100)"
+TERMINATE_WHILE_SIGNING = """
+def interrupt(frame, event, argument):
+    if frame.f_code.co_name == "merkle_tree":
+        sys.setprofile(None)
+        os.kill(os.getpid(), signal.SIGTERM)
+sys.setprofile(interrupt)
+sw.flush(60)
+"""
 
 
 @pytest.mark.parametrize(
@@ -35,10 +43,11 @@ TERMINATE = "os.kill(os.getpid(), signal.SIGTERM); time.sleep(100)"
         ("", "", "sys.exit(3)", 3),
         ("", "", TERMINATE, -signal.SIGTERM),
         (OWN_HANDLER, "", TERMINATE, 7),
+        ("", "", TERMINATE_WHILE_SIGNING, -signal.SIGTERM),
         ("", CHAINED_HANDLER, TERMINATE, 8),
         ("", "", "assert sw.flush(60); os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL),
     ],
-    ids=["exit", "sigterm", "own handler", "handler that calls ours", "frozen after flush"],
+    ids=["exit", "sigterm", "own handler", "sigterm in flush", "handler that calls ours", "frozen after flush"],
 )
 def test_everything_arrives_and_the_exit_status_stands(tmp_path, cluster, before, after, ending, status):
     source = TEN_CALLS.format(before=before, after=after, ending=ending)

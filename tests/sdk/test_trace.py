@@ -295,6 +295,16 @@ def test_facts_are_numbered_in_a_chain_of_their_own(prod):
     assert verdict(prod.records()) == "valid"
 
 
+def test_traced_code_still_runs_when_no_thread_can_start(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr("threading.Thread.start", refuse)
+    sw = straywatch.init(mode="DEV")
+    assert sw.trace("t", lambda: 7)[0] == 7
+    assert not sw.close(0)
+
+
 def test_traced_code_still_runs_after_close(prod):
     prod.sw.close()
     assert prod.sw.trace("t", lambda: 7)[0] == 7
