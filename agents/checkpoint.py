@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 
 import orjson
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import IllegalOperation
 from aiokafka.structs import RecordMetadata
 from pydantic import BaseModel
 
@@ -21,6 +22,8 @@ from straywatch.streams.codec import UnknownFormat
 from straywatch.streams.topics import Topic
 
 VERSION = 1
+LOST = "lost_to_retention"
+"""The total of offsets that were removed before the stage had read them."""
 
 _MANIFEST_KEY = b"manifest"
 _CHUNK_BYTES = 512 * 1024
@@ -28,12 +31,18 @@ _MIN_DELTA_BYTES = 8 * 2**20  # Below this, reading the deltas is quicker than w
 _MAX_CHUNKS = 2000
 
 
-class Manifest(BaseModel):
-    """Where a checkpoint's rows are, and the input that they reflect."""
+class Standing(BaseModel):
+    """The input that a checkpoint reflects, and what the stage had counted by then."""
 
-    version: int = VERSION
     positions: dict[Topic, int] = {}
     clock_ms: int = 0
+    totals: dict[str, int] = {}
+
+
+class Manifest(Standing):
+    """Where a checkpoint's rows are."""
+
+    version: int = VERSION
     base: int = 0
     """The offset of the snapshot's first chunk."""
     chunks: int = 0
@@ -50,6 +59,32 @@ def decode_rows(data: bytes) -> Iterator[Row]:
     for line in data.split(b"\n")[:-1]:
         table, key, value = line.split(b"\t")
         yield Row(table.decode(), orjson.loads(key), value or None)
+
+
+async def read_manifest(reader: AIOKafkaConsumer, log: TopicPartition) -> tuple[Manifest, int]:
+    """Search back from the end for the last committed manifest, and return it with its offset."""
+    first = (await reader.beginning_offsets([log]))[log]
+    end, span = (await reader.end_offsets([log]))[log], 2
+    while end > first:
+        start = max(first, end - span)
+        batches = kafka.read(reader, {log: start}, {log: end})
+        if found := [record async for batch in batches for record in batch if record.key == _MANIFEST_KEY]:
+            if (version := orjson.loads(found[-1].value)["version"]) > VERSION:
+                raise UnknownFormat(f"{log.topic} has format {version}, which needs a later Straywatch")
+            return Manifest.model_validate_json(found[-1].value), found[-1].offset
+        end, span = start, 4 * span
+    return Manifest(), 0
+
+
+async def read_checkpoint(reader: AIOKafkaConsumer, log: TopicPartition) -> tuple[Manifest, Iterator[Row]]:
+    """The last committed checkpoint. Reading it does not disturb its writer."""
+    manifest, end = await read_manifest(reader, log)
+    batches = kafka.read(reader, {log: manifest.base}, {log: end})
+    found = {record.key: record.value async for batch in batches for record in batch if record.value}
+    try:
+        return manifest, decode_rows(b"".join([found[b"%d" % number] for number in range(manifest.chunks)]))
+    except KeyError:
+        raise ClusterError(f"partition {log.partition} of {log.topic} has lost part of its checkpoint") from None
 
 
 class CheckpointLog:
@@ -71,21 +106,22 @@ class CheckpointLog:
         """Return the saved rows, and set `manifest`."""
         await kafka.start(self._writer, self._cluster)  # Also settles the last owner's transaction, so it comes first.
         async with kafka.connected(kafka.new_reader(self._cluster), self._cluster) as reader:
-            end = await self._find_manifest(reader)
-            chunks = [
-                record.value
-                async for batch in kafka.read(reader, {self._log: self.manifest.base}, {self._log: end})
-                for record in batch
-                if record.value and record.key != _MANIFEST_KEY
-            ]
-        if len(chunks) != self.manifest.chunks:
-            raise ClusterError(f"partition {self._log.partition} of {self._log.topic} has lost part of its checkpoint")
-        return decode_rows(b"".join(chunks))
+            self.manifest, rows = await read_checkpoint(reader, self._log)
+        return rows
 
-    async def write(self, rows: list[Row], positions: dict[Topic, int], clock_ms: int, *, whole: bool) -> None:
+    async def write(self, rows: list[Row], state: Standing, *, whole: bool) -> None:
         """Commit a snapshot or a delta. If this raises, the log must be closed and opened again."""
-        data, last = encode_rows(rows), self.manifest
-        new = last.model_copy(update={"positions": positions, "clock_ms": clock_ms})
+        try:
+            await self._commit(encode_rows(rows), state, whole)
+        except (AssertionError, IllegalOperation) as error:  # How aiokafka says that its sender has already died.
+            raise ConnectionAbortedError("the checkpoint writer has failed") from error
+
+    async def close(self) -> None:
+        await kafka.stop(self._writer)
+
+    async def _commit(self, data: bytes, state: Standing, whole: bool) -> None:
+        last = self.manifest
+        new = last.model_copy(update=dict(state))
         first = 0 if whole else last.chunks
         chunks: list[bytes | None] = [data[at : at + _CHUNK_BYTES] for at in range(0, len(data), _CHUNK_BYTES)]
         new.chunks = first + len(chunks)
@@ -98,30 +134,11 @@ class CheckpointLog:
         else:
             new.delta_bytes += len(data)
         await asyncio.gather(*sent, await self._send(_MANIFEST_KEY, new.model_dump_json().encode()))
-        offsets = {TopicPartition(self._cluster.name(t), self._log.partition): at for t, at in positions.items()}
+        offsets = {TopicPartition(self._cluster.name(t), self._log.partition): at for t, at in new.positions.items()}
         await self._writer.send_offsets_to_transaction(offsets, self._cluster.group)
         await self._writer.commit_transaction()
         self.manifest = new
 
-    async def close(self) -> None:
-        await kafka.stop(self._writer)
-
     async def _send(self, key: bytes, value: bytes | None) -> asyncio.Future[RecordMetadata]:
         sent: asyncio.Future[RecordMetadata] = await self._writer.send(self._log.topic, value, key, self._log.partition)
         return sent
-
-    async def _find_manifest(self, reader: AIOKafkaConsumer) -> int:
-        """Search back from the end for the last committed manifest, and return its offset."""
-        first = (await reader.beginning_offsets([self._log]))[self._log]
-        end, span = (await reader.end_offsets([self._log]))[self._log], 2
-        while end > first:
-            start = max(first, end - span)
-            batches = kafka.read(reader, {self._log: start}, {self._log: end})
-            found = [record async for batch in batches for record in batch if record.key == _MANIFEST_KEY]
-            if found:
-                if (version := orjson.loads(found[-1].value)["version"]) > VERSION:
-                    raise UnknownFormat(f"{self._log.topic} has format {version}, which needs a later Straywatch")
-                self.manifest = Manifest.model_validate_json(found[-1].value)
-                return int(found[-1].offset)
-            end, span = start, 4 * span
-        return 0

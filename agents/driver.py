@@ -1,12 +1,14 @@
-"""Every place where Straywatch reaches into Faust. `tests/agents/test_driver.py` fails if one of them moves.
+"""Every place where Straywatch reaches into Faust. `tests/kafka/test_hooks.py` fails if one of them moves.
 
 Faust keeps the consumer group, the co-partitioning, the agents, timers and signals. Its tables, acknowledgements,
 producer and web server are not used: under rebalances its tables count events twice and its producer loses outputs.
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import Any
+import logging
+import os
+import socket
+from collections.abc import Callable, Iterator, Mapping
 
 import faust
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
@@ -18,7 +20,9 @@ from faust.types import TP
 from straywatch.streams import kafka
 from straywatch.streams.cluster import Cluster
 
-SESSION_TIMEOUT_S = 8
+SESSION_TIMEOUT_S = 6  # The least that brokers allow by default.
+
+_FAUST_LOGGER = logging.getLogger("faust.app")  # A service would otherwise log under the module of its subclass.
 
 
 class _WholeFetch(DefaultSchedulingStrategy):
@@ -30,17 +34,21 @@ class _WholeFetch(DefaultSchedulingStrategy):
 
 
 class _ConsumerThread(stock.AIOKafkaConsumerThread):
+    logger = _FAUST_LOGGER
+
     def _create_worker_consumer(self, transport: stock.Transport) -> AIOKafkaConsumer:
         """Faust's own consumer shows aborted records, and waits 1.5 s on idle partitions while others have work."""
         assert isinstance(self.app, App)
         self._assignor = self.app.assignor
         return kafka.new_reader(
             self.app.cluster,
+            client_id=f"{socket.gethostname()}-{os.getpid()}",
             group_id=self.app.conf.id,
             partition_assignment_strategy=[self._assignor],
             enable_auto_commit=False,
             auto_offset_reset="earliest",
-            fetch_max_wait_ms=100,
+            fetch_max_wait_ms=250,
+            consumer_timeout_ms=5000,  # Until a fetch has been taken, send none that only idle partitions would be in.
             max_partition_fetch_bytes=256 * 1024,
             session_timeout_ms=SESSION_TIMEOUT_S * 1000,
             rebalance_timeout_ms=30_000,
@@ -50,10 +58,23 @@ class _ConsumerThread(stock.AIOKafkaConsumerThread):
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Faust would warn that nothing is acknowledged or committed. Checkpoints do the committing."""
 
+    async def seek_all(self, positions: Mapping[TopicPartition, int]) -> None:
+        consumer = self._ensure_consumer()
+        for tp in consumer.assignment() & positions.keys():
+            consumer.seek(tp, positions[tp])
+
 
 class _Consumer(stock.Consumer):
+    logger = _FAUST_LOGGER
+
     def _new_consumer_thread(self) -> stock.AIOKafkaConsumerThread:
         return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+
+    async def perform_seek(self) -> None:
+        """Resume where the state stands. Faust would go to the group's offsets, which lag behind it and can expire."""
+        assert isinstance(self.app, App) and isinstance(self._thread, _ConsumerThread)
+        self._read_offset.clear()
+        await self._thread.call_thread(self._thread.seek_all, self.app.positions())
 
 
 class _Transport(stock.Transport):
@@ -71,6 +92,8 @@ class Progress:
 
     handed_over: int
     """Everything below this offset has been given to Faust, which may have dropped some of it."""
+    readable: int
+    """Below `end` while a sender's transaction is open."""
     end: int
     as_of_ms: int
 
@@ -79,9 +102,10 @@ class App(faust.App):
     """A Faust app that consumes raw batches and does nothing else by itself."""
 
     BootStrategy = _Boot
+    logger = _FAUST_LOGGER
 
-    def __init__(self, cluster: Cluster, **settings: Any) -> None:
-        self.cluster = cluster
+    def __init__(self, cluster: Cluster, positions: Callable[[], Mapping[TopicPartition, int]]) -> None:
+        self.cluster, self.positions = cluster, positions
         super().__init__(
             cluster.group,
             broker=[f"kafka://{address}" for address in cluster.addresses],
@@ -90,10 +114,10 @@ class App(faust.App):
             stream_buffer_maxsize=4,
             stream_recovery_delay=0,
             stream_wait_empty=False,
+            table_standby_replicas=0,  # With standbys, its assignor can leave a new worker with nothing.
             topic_allow_declare=False,
             topic_disable_leader=True,
             web_enabled=False,
-            **settings,
         )
         self.transport = _Transport(self.conf.broker_consumer, self)
 
@@ -108,4 +132,4 @@ class App(faust.App):
         state = subscription and subscription.assignment and subscription.assignment.state_value(tp)
         if not state or state.highwater is None or (position := state._position) is None:
             return None
-        return Progress(position, state.highwater, state.timestamp)
+        return Progress(position, state.lso, state.highwater, state.timestamp)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from straywatch.agents.stage import Context, Message, Outputs, Stage
-from straywatch.agents.tables import Table
+from straywatch.agents.tables import Row, Table
 from straywatch.detectors import change
 from straywatch.detectors.base import Visit
 from straywatch.detectors.baseline import Baseline
@@ -52,6 +52,10 @@ class ScoringStage(Stage):
     def freeze(self) -> None:
         """Go on scoring, and learn nothing more."""
         self._learning = False
+
+    def restore(self, rows: Iterable[Row]) -> None:
+        super().restore(rows)
+        self._unpublished = dict.fromkeys(self.baselines.rows)  # The last owner may not have got round to them.
 
     def apply(self, topic: Topic, messages: Iterable[Message], arrived_ms: int, out: Outputs) -> None:
         upstream, taken = self._upstream.rows[""], 0

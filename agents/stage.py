@@ -103,6 +103,11 @@ class Stage(ABC):
         """Whether any entity has changed since the last `save`."""
         return any(table.dirty for table in self._tables.values())
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """How many entities each table holds."""
+        return {name: len(table.rows) for name, table in self._tables.items()}
+
     def save(self, *, whole: bool = False) -> list[Row]:
         """The rows that changed since the last call, or with `whole` every row."""
         rows = [Row(name, *row) for name, table in self._tables.items() for row in table.save(whole=whole)]

@@ -1,7 +1,7 @@
 """A stage's state: entities by key, which know what has changed and save as plain JSON."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from functools import cache
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
@@ -23,6 +23,9 @@ class Saved(Protocol):
     """What a checkpoint needs of a table."""
 
     dirty: dict[str, None]
+
+    @property
+    def rows(self) -> Sized: ...
 
     def save(self, *, whole: bool) -> Iterator[tuple[str, bytes | None]]: ...
 

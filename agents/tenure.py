@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from aiokafka import ConsumerRecord, TopicPartition
 
-from straywatch.agents.checkpoint import CheckpointLog
+from straywatch.agents.checkpoint import LOST, CheckpointLog, Standing
 from straywatch.agents.driver import Progress
 from straywatch.agents.outbox import Outbox
 from straywatch.agents.partition import Partition
@@ -23,13 +23,32 @@ logger = logging.getLogger(__name__)
 
 Slot = tuple[StageType, int]
 
-_MAX_UNDELIVERED_STEPS = 5000
 _MAX_GAP_READ = 10_000
 _IDLE_CHECKPOINT_MS = 30_000
+_BUSY_PATIENCE_TICKS = 10  # In a backlog a batch can wait in Faust for seconds, and is not lost.
 
 
 def wall_ms() -> int:
     return time.time_ns() // 1_000_000
+
+
+@dataclass
+class Input:
+    """One input partition, as the last tick found it."""
+
+    tp: TopicPartition
+    worked_ms: int = field(default_factory=wall_ms)
+    """When it last moved, or had nothing to read."""
+    position: int = -1
+    still_ticks: int = 0
+    lag: int = 0
+
+    def see(self, position: int, known: Progress) -> None:
+        self.lag = max(known.readable - position, 0)
+        self.still_ticks = self.still_ticks + 1 if self.lag and position == self.position else 0
+        self.position = position
+        if not self.still_ticks:
+            self.worked_ms = known.as_of_ms
 
 
 @dataclass
@@ -38,7 +57,7 @@ class Held:
 
     partition: Partition
     log: CheckpointLog
-    stuck_at: dict[Topic, int] = field(default_factory=dict)
+    inputs: dict[Topic, Input]
 
 
 class Tenure:
@@ -51,6 +70,16 @@ class Tenure:
         self._logs: dict[Slot, CheckpointLog] = {}
         self._reader = kafka.new_reader(cluster)
         self._reading = asyncio.Lock()
+        self._busy = False
+
+    @property
+    def positions(self) -> dict[TopicPartition, int]:
+        return {h.inputs[t].tp: at for h in self.held.values() for t, at in h.partition.positions.items()}
+
+    @property
+    def worked_ms(self) -> int:
+        """When the slowest input last moved, or had nothing to read."""
+        return min((one.worked_ms for held in self.held.values() for one in held.inputs.values()), default=wall_ms())
 
     async def start(self) -> None:
         await kafka.start(self.outbox.producer, self._cluster)
@@ -72,29 +101,29 @@ class Tenure:
         """Take one fetch, after whatever Faust skipped before it."""
         if not (held := self.held.get(slot)):
             return
+        self._busy = True
         while held.partition.positions[topic] < batch[0].offset and self.held.get(slot) is held:
             await self._read_gap(slot, held, topic, batch[0].offset)
         if self.held.get(slot) is held:
             held.partition.apply(topic, batch, wall_ms(), self.outbox.out)
             held.partition.advance(self.outbox.out)
-        if len(self.outbox.out.steps) > _MAX_UNDELIVERED_STEPS:
+        if self.outbox.full:
             await self.outbox.deliver()
 
     async def tick(self, progress: Callable[[TopicPartition], Progress | None]) -> None:
         """Move the clocks, and fetch what Faust dropped with nothing after it."""
+        patience, self._busy = _BUSY_PATIENCE_TICKS if self._busy else 1, False
         for slot, held in list(self.held.items()):
             partition = held.partition
-            for topic in partition.stage.inputs:
-                if not (known := progress(TopicPartition(self._cluster.name(topic), slot[1]))):
+            for topic, one in held.inputs.items():
+                if not (known := progress(one.tp)):
                     continue
                 partition.heard(known.as_of_ms)
-                position = partition.positions[topic]
-                if position >= known.end:
+                one.see(partition.positions[topic], known)
+                if one.position >= known.end:
                     partition.caught_up(topic, known.as_of_ms)
-                elif position < known.handed_over:
-                    if held.stuck_at.get(topic) == position:
-                        await self._read_gap(slot, held, topic, known.handed_over)
-                    held.stuck_at[topic] = position
+                elif one.position < known.handed_over and one.still_ticks >= patience:
+                    await self._read_gap(slot, held, topic, known.handed_over)
             if self.held.get(slot) is held:
                 partition.advance(self.outbox.out)
         await self.outbox.deliver(results=True)
@@ -112,24 +141,25 @@ class Tenure:
         if not (moved or partition.stage.changed or partition.clock_ms > last.clock_ms + _IDLE_CHECKPOINT_MS):
             return
         whole = held.log.wants_snapshot
-        rows, positions, clock_ms = partition.stage.save(whole=whole), dict(partition.positions), partition.clock_ms
+        rows = partition.stage.save(whole=whole)
+        standing = Standing(positions=partition.positions, clock_ms=partition.clock_ms, totals=partition.stage.totals)
         await self.outbox.deliver(results=True)  # Outputs are durable before the state that made them.
-        await held.log.write(rows, positions, clock_ms, whole=whole)
+        await held.log.write(rows, standing, whole=whole)
 
     async def _restore(self, slot: Slot) -> None:
         kind, number = slot
         log = self._logs[slot] = CheckpointLog(self._cluster, kind.checkpoints, number)
         stage = kind(replace(self._context, partition=number))
         stage.restore(await log.open())
-        positions = {}
+        positions, inputs = {}, {}
         for topic in kind.inputs:
             tp = TopicPartition(self._cluster.name(topic), number)
             if (position := log.manifest.positions.get(topic)) is None:
                 position = (await self._reader.beginning_offsets([tp]))[tp]
             elif position > (await self._reader.end_offsets([tp]))[tp]:
                 raise ClusterError(f"{tp.topic} ends before its checkpoint; if it was made anew, delete every topic")
-            positions[topic] = position
-        self.held[slot] = Held(Partition(stage, positions, log.manifest.clock_ms), log)
+            positions[topic], inputs[topic] = position, Input(tp)
+        self.held[slot] = Held(Partition(stage, positions, log.manifest.clock_ms), log, inputs)
 
     async def _release(self, slots: Iterable[Slot]) -> None:
         for slot in slots:
@@ -138,19 +168,28 @@ class Tenure:
 
     async def _read_gap(self, slot: Slot, held: Held, topic: Topic, end: int) -> None:
         """Read a bounded stretch from the partition's position towards `end`."""
-        tp, partition = TopicPartition(self._cluster.name(topic), slot[1]), held.partition
+        tp, partition = held.inputs[topic].tp, held.partition
         async with self._reading:
-            first = (await self._reader.beginning_offsets([tp]))[tp]
-            if (lost := first - partition.positions[topic]) > 0:
-                logger.error("DATA LOST: retention removed %d unread offsets of %s-%d", lost, *tp)
-                partition.stage.totals["lost_to_retention"] += lost
-                partition.skip_to(topic, first)
             start = partition.positions[topic]
             end = min(end, start + _MAX_GAP_READ)
             async with aclosing(kafka.read(self._reader, {tp: start}, {tp: end})) as batches:
                 async for batch in batches:
+                    await self._pass_removed(held, topic, batch[0].offset)
                     if self.held.get(slot) is not held:
                         return
                     partition.apply(topic, batch, wall_ms(), self.outbox.out)
                     await self.outbox.deliver()
+            await self._pass_removed(held, topic, end)
             partition.skip_to(topic, end)
+
+    async def _pass_removed(self, held: Held, topic: Topic, offset: int) -> None:
+        """Offsets with no record hold a transaction's markers or what it aborted, unless retention has been there."""
+        tp, partition = held.inputs[topic].tp, held.partition
+        if partition.positions[topic] >= offset:
+            return
+        first = (await self._reader.beginning_offsets([tp]))[tp]
+        if (lost := first - partition.positions[topic]) > 0:
+            fields = {"topic": tp.topic, "partition": tp.partition, "lost": lost}
+            logger.error("DATA LOST: retention removed %d unread offsets of %s-%d", lost, *tp, extra=fields)
+            partition.stage.totals[LOST] += lost
+            partition.skip_to(topic, first)

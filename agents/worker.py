@@ -8,14 +8,14 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from aiokafka.errors import KafkaError
-from faust.types import StreamT
+from faust.types import TP, StreamT
 
 from straywatch.agents.config import Config
 from straywatch.agents.driver import App
 from straywatch.agents.stage import Context
 from straywatch.agents.stages import STAGES, StageType
-from straywatch.agents.tenure import Slot, Tenure
-from straywatch.streams.cluster import Cluster, Unreachable
+from straywatch.agents.tenure import Slot, Tenure, wall_ms
+from straywatch.streams.cluster import Cluster, ClusterError, Unreachable
 from straywatch.streams.control_log import follow_decisions
 
 logger = logging.getLogger(__name__)
@@ -39,23 +39,40 @@ class Worker:
     def __init__(self, cluster: Cluster, config: Config, partitions: int) -> None:
         self.cluster = cluster
         self.context = Context(config, partitions=partitions, topic_prefix=cluster.topic_prefix)
-        self.app = App(cluster)
+        self.app = App(cluster, lambda: self.tenure.positions if self.tenure else {})
         self.tenure: Tenure | None = None
+        self.setbacks = 0
+        """How often it has had to start again from its checkpoints."""
         self._assigned: set[Slot] | None = None
         """None while the group rebalances."""
         self._ready = asyncio.Event()
         self._has_outputs = asyncio.Event()
         self._changing = asyncio.Lock()
         """Held to restore or to checkpoint, which must not overlap."""
+        self._deadlines: set[asyncio.Timeout] = set()
+        """One for each piece of work that the tenure has under way."""
         self._retry_at = 0.0
+        self._generation = 0
+        self._worked_ms = self._saved_ms = wall_ms()
         self._outcome: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
         for stage in STAGES:
             self._add_agent(stage)
         self.app.on_partitions_revoked.connect(self._on_revoked)
-        self.app.on_rebalance_complete.connect(self._on_assigned)
+        self.app.on_partitions_assigned.connect(self._on_assigned)
+        self.app.on_rebalance_complete.connect(self._restore)  # Faust awaits this before it fetches.
         self.app.timer(TICK_S)(self._tick)
         self.app.timer(CHECKPOINT_EVERY_S)(self._checkpoint)
+
+    @property
+    def working(self) -> bool:
+        """Whether it is in the group, with the state of all its partitions."""
+        return self._ready.is_set()
+
+    @property
+    def stalled_s(self) -> float:
+        """How long since every input last moved or was empty, and every partition was saved."""
+        return max(wall_ms() - min(self._worked_ms, self._saved_ms), 0) / 1000
 
     async def run(self) -> None:
         """Work until `stop` is called, or raise what made work impossible."""
@@ -70,11 +87,13 @@ class Worker:
             done, _ = await asyncio.wait([self._outcome, *tasks], return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         finally:
+            self.stop()
             await self._on_revoked()
             for task in tasks:
                 task.cancel()
             await self._discard(self.tenure)
             await asyncio.wait([asyncio.create_task(self.app.stop())], timeout=_HAND_OVER_TIMEOUT_S)
+        logger.info("stopped")
 
     def stop(self) -> None:
         """Checkpoint, leave the group, and let `run` return."""
@@ -118,33 +137,39 @@ class Worker:
             async with self._guard(tenure, _HAND_OVER_TIMEOUT_S), self._changing:
                 await tenure.checkpoint()
 
-    async def _on_assigned(self, *_: Any, **__: Any) -> None:
-        if self._outcome.done():
-            return
-        assigned = self.app.consumer.assignment()
-        firsts = {self.cluster.name(stage.inputs[0]): stage for stage in STAGES}
-        self._assigned = {(firsts[tp.topic], tp.partition) for tp in assigned if tp.topic in firsts}
-        await self._restore()
+    async def _on_assigned(self, *sent: Any, **_: Any) -> None:
+        assigned: set[TP] = sent[1]
+        last, self._generation = self._generation, self.app.consumer_generation_id
+        if self.tenure and self._generation != last + 1:  # Others may have had its partitions in between.
+            await self._discard(self.tenure)
+        numbers, name = {tp.partition for tp in assigned}, self.cluster.name
+        whole = {TP(name(topic), number) for stage in STAGES for topic in stage.inputs for number in numbers}
+        if assigned != whole or max(numbers, default=0) >= self.context.partitions:
+            self._fail(ClusterError(f"the topics no longer have {self.context.partitions} partitions each"))
+        if not self._outcome.done():
+            self._assigned = {(stage, number) for stage in STAGES for number in numbers}
 
-    async def _restore(self) -> None:
+    async def _restore(self, *_: Any, **__: Any) -> None:
         async with self._changing:
             if (slots := self._assigned) is None or self._ready.is_set():
                 return
             is_new, tenure = self.tenure is None, self.tenure or Tenure(self.cluster, self.context)
-            self.tenure = tenure
+            self.tenure, began_ms = tenure, wall_ms()
             async with self._guard(tenure, timeout_s=None):
                 if is_new:
                     await tenure.start()
                 await tenure.hold(slots)
                 if self._assigned is slots and self.tenure is tenure:
                     self._ready.set()
-                    owned = {stage.name: sorted(n for kind, n in slots if kind is stage) for stage in STAGES}
-                    logger.info("ready with partitions %s", owned)
+                    numbers = sorted({number for _, number in slots})
+                    fields = {"partitions": numbers, "restore_ms": wall_ms() - began_ms}
+                    logger.info("ready with partitions %s", numbers, extra=fields)
 
     async def _tick(self, *_: Any) -> None:
         if self._ready.is_set() and (tenure := self.tenure):
             async with self._guard(tenure):
                 await tenure.tick(self.app.progress)
+                self._worked_ms = tenure.worked_ms
         elif asyncio.get_running_loop().time() >= self._retry_at:
             await self._restore()
 
@@ -153,26 +178,41 @@ class Worker:
             if self._ready.is_set() and (tenure := self.tenure):
                 async with self._guard(tenure):
                     await tenure.checkpoint()
+                    self._saved_ms = wall_ms()
 
     @asynccontextmanager
     async def _guard(self, tenure: Tenure, timeout_s: float | None = _KAFKA_TIMEOUT_S) -> AsyncIterator[None]:
-        """Keep errors from Faust, which would restart the agent on half-changed state."""
+        """Keep errors from Faust, which would restart the agent on half-changed state. Work ends with its tenure."""
+        deadline = asyncio.timeout(timeout_s)
         try:
-            async with asyncio.timeout(timeout_s):
-                yield
+            async with deadline:
+                self._deadlines.add(deadline)
+                try:
+                    yield
+                finally:
+                    self._deadlines.remove(deadline)
         except Exception as error:
             if self.tenure is not tenure:
-                return  # What it was waiting for has been closed.
+                return
             cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
             if isinstance(cause, _PASSING):
+                self.setbacks += 1
                 logger.warning("starting again from the last checkpoints after %r", cause)
-            elif not self._outcome.done():
-                self._outcome.set_exception(cause)
+            else:
+                self._fail(cause)
             await self._discard(tenure)
 
+    def _fail(self, cause: Exception) -> None:
+        self._assigned = None
+        if not self._outcome.done():
+            self._outcome.set_exception(cause)
+
     async def _discard(self, tenure: Tenure | None) -> None:
-        self.tenure = None
+        self.tenure, now = None, asyncio.get_running_loop().time()
         self._ready.clear()
-        self._retry_at = asyncio.get_running_loop().time() + _RETRY_AFTER_S
+        self._retry_at = now + _RETRY_AFTER_S
+        for deadline in self._deadlines:
+            if not deadline.expired():
+                deadline.reschedule(now)
         if tenure:
             await tenure.close()

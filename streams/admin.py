@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import TopicAlreadyExistsError, for_code
 
 from straywatch.streams import kafka
 from straywatch.streams.cluster import Cluster, ClusterError
@@ -16,13 +16,17 @@ from straywatch.streams.topics import CO_PARTITIONED, COMPACTED, DEFAULT_PARTITI
 logger = logging.getLogger(__name__)
 
 
+def new_admin(cluster: Cluster) -> AIOKafkaAdminClient:
+    return AIOKafkaAdminClient(**cluster.client_options())
+
+
 async def ensure_topics(cluster: Cluster, partitions: int | None = None, replication: int | None = None) -> int:
     """Make the cluster ready and return the partition count, which an existing traces topic decides.
 
     Raises `ClusterError` if a topic is set up in a way that would lose data. Existing topics are never changed.
     """
-    async with kafka.connected(AIOKafkaAdminClient(**cluster.client_options()), cluster) as admin:
-        try:
+    async with kafka.connected(new_admin(cluster), cluster) as admin:
+        with kafka.explained(cluster, "set up the topics"):
             async with asyncio.timeout(kafka.STALL_TIMEOUT_S):
                 replication = replication or min(3, len((await admin.describe_cluster())["brokers"]))
                 # Traces come first, so that processes which start together agree on the count.
@@ -30,8 +34,6 @@ async def ensure_topics(cluster: Cluster, partitions: int | None = None, replica
                 count = counts[Topic.TRACES]
                 counts = await _create(admin, cluster, list(Topic), count, replication)
                 configs = await _configs(admin, cluster)
-        except (KafkaError, TimeoutError) as error:
-            raise ClusterError(f"cannot set up the topics at {cluster.broker}: {error!r}") from error
     if partitions and partitions != count:
         logger.warning("%s already has %d partitions, so that count stands", cluster.name(Topic.TRACES), count)
     if problems := [p for topic in Topic for p in _check(cluster, topic, counts[topic], count, configs.get(topic, {}))]:
@@ -83,5 +85,7 @@ def _check(cluster: Cluster, topic: Topic, count: int, expected: int, config: di
         yield f"{name} has cleanup.policy={config['cleanup.policy']}, which would lose records; set it to {policy}"
     if int(config.get("max.message.bytes", MAX_RECORD_BYTES)) < MAX_RECORD_BYTES:
         yield f"{name} has max.message.bytes={config['max.message.bytes']}; set it to 1048588 or more"
+    if config.get("unclean.leader.election.enable") == "true":
+        logger.warning("%s has unclean.leader.election.enable=true, so losing a broker can lose records", name)
     if topic in STAGE_INPUTS and config.get("message.timestamp.type") == "CreateTime":
         logger.warning("%s has message.timestamp.type=CreateTime; set LogAppendTime, or senders' clocks time out", name)

@@ -17,8 +17,9 @@ logger = logging.getLogger(__name__)
 async def write_decision(cluster: Cluster, decision: Decision, *, withdraw: bool = False) -> None:
     async with kafka.connected(kafka.new_producer(cluster), cluster) as producer:
         value = None if withdraw else codec.dumps(decision)
-        async with asyncio.timeout(kafka.STALL_TIMEOUT_S):
-            await producer.send_and_wait(cluster.name(Topic.CONTROL), value, decision.key.encode())
+        with kafka.explained(cluster, "record the decision"):
+            async with asyncio.timeout(kafka.STALL_TIMEOUT_S):
+                await producer.send_and_wait(cluster.name(Topic.CONTROL), value, decision.key.encode())
 
 
 async def follow_decisions(cluster: Cluster, apply: Callable[[str, bytes | None], None], loaded: asyncio.Event) -> None:

@@ -1,13 +1,21 @@
-"""Producers and readers with the settings that Straywatch's guarantees rest on."""
+"""Producers and readers with the settings that Straywatch's guarantees rest on.
+
+`tests/kafka/test_hooks.py` fails if one of the private parts of aiokafka that are used here moves.
+"""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
-from aiokafka.errors import KafkaError, OffsetOutOfRangeError
+from aiokafka.errors import (
+    ClusterAuthorizationFailedError,
+    KafkaError,
+    OffsetOutOfRangeError,
+    TransactionalIdAuthorizationFailed,
+)
 from aiokafka.partitioner import murmur2
 
 from straywatch.streams.cluster import Cluster, ClusterError, Unreachable
@@ -29,13 +37,16 @@ def partition_for(key: str, partitions: int) -> int:
 def new_producer(cluster: Cluster, **options: Any) -> AIOKafkaProducer:
     """An idempotent producer, which waits for every replica in sync. aiokafka's default does neither."""
     defaults = {"enable_idempotence": True, "compression_type": "lz4", "max_batch_size": 256 * 1024}
-    return AIOKafkaProducer(**cluster.client_options(), **defaults | options)
+    return AIOKafkaProducer(**cluster.client_options() | defaults | options)
 
 
 def new_reader(cluster: Cluster, **options: Any) -> AIOKafkaConsumer:
-    """A consumer outside any group, which sees committed records only and never moves by itself."""
-    defaults = {"isolation_level": "read_committed", "auto_offset_reset": "none", "fetch_max_wait_ms": 50}
-    return AIOKafkaConsumer(**cluster.client_options(), **defaults | options)
+    """A consumer outside any group, which sees committed records only and never moves by itself.
+
+    It suits reading what is already there. To wait for more, give it a longer `fetch_max_wait_ms`.
+    """
+    defaults = {"isolation_level": "read_committed", "auto_offset_reset": "none", "fetch_max_wait_ms": 5}
+    return AIOKafkaConsumer(**cluster.client_options() | defaults | options)
 
 
 async def start(client: _Client, cluster: Cluster) -> _Client:
@@ -45,8 +56,12 @@ async def start(client: _Client, cluster: Cluster) -> _Client:
             await client.start()
     except BaseException as error:
         await stop(client)
+        if isinstance(error, TransactionalIdAuthorizationFailed | ClusterAuthorizationFailedError):
+            raise ClusterError(f"Kafka at {cluster.broker} does not let this user write: {error!r}") from error
         if isinstance(error, KafkaError | OSError):
-            hint = "" if cluster.protocol == "PLAINTEXT" else f" over {cluster.protocol}; check the credentials too"
+            hint = (
+                "" if cluster.protocol == "PLAINTEXT" else f" over {cluster.protocol}; check the credentials and the CA"
+            )
             raise Unreachable(f"cannot reach Kafka at {cluster.broker}{hint}") from error
         raise
     return client
@@ -55,14 +70,16 @@ async def start(client: _Client, cluster: Cluster) -> _Client:
 async def stop(client: Any) -> None:
     """Close a client in bounded time. An idempotent producer would otherwise wait for an absent broker for good."""
     try:
-        with suppress(KafkaError):
-            async with asyncio.timeout(_STOP_TIMEOUT_S):
-                await (client.stop() if hasattr(client, "stop") else client.close())
-    except TimeoutError:
+        async with asyncio.timeout(_STOP_TIMEOUT_S):
+            await (client.stop() if hasattr(client, "stop") else client.close())
+    except (KafkaError, TimeoutError):
         if isinstance(client, AIOKafkaProducer):
             # Left running, its sender would deliver old records whenever the broker came back.
             client._sender.sender_task.cancel()
+            client._message_accumulator.fail_all(KafkaError("the producer has been closed"))
             await client.client.close()
+        else:
+            await client._client.close()
 
 
 @asynccontextmanager
@@ -72,6 +89,15 @@ async def connected(client: _Client, cluster: Cluster) -> AsyncIterator[_Client]
         yield client
     finally:
         await stop(client)
+
+
+@contextmanager
+def explained(cluster: Cluster, doing: str) -> Iterator[None]:
+    """Turn what Kafka raises into one line for the user."""
+    try:
+        yield
+    except (KafkaError, TimeoutError) as error:
+        raise ClusterError(f"cannot {doing} at {cluster.broker}: {error!r}") from error
 
 
 async def partitions_of(reader: AIOKafkaConsumer, cluster: Cluster, topics: Iterable[Topic]) -> list[TopicPartition]:
@@ -124,7 +150,7 @@ async def read_topics(
     cluster: Cluster, *topics: Topic, follow: bool = False, since_ms: int | None = None
 ) -> AsyncGenerator[list[ConsumerRecord], None]:
     """Yield what the topics hold, from their start or from a time, and with `follow` whatever comes later."""
-    async with connected(new_reader(cluster, fetch_max_wait_ms=500 if follow else 50), cluster) as reader:
+    async with connected(new_reader(cluster, fetch_max_wait_ms=500 if follow else 5), cluster) as reader:
         partitions = await partitions_of(reader, cluster, topics)
         ends = await reader.end_offsets(partitions)
         if since_ms is None:

@@ -1,8 +1,18 @@
+import os
 from pathlib import Path
 
 import click
 
 from straywatch.cli import options
+
+
+def _address(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if not text:
+        return None
+    host, _, port = text.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise click.BadParameter("write it as PORT or HOST:PORT")
+    return host.strip("[]") or "127.0.0.1", int(port)
 
 
 @click.command()
@@ -20,28 +30,59 @@ from straywatch.cli import options
     envvar="STRAYWATCH_REPLICATION",
     help="For topics that must be created.  [default: 3, or every broker if there are fewer]",
 )
-def worker(broker: str, config: Path | None, partitions: int | None, replication: int | None) -> None:
+@click.option(
+    "--monitor",
+    metavar="[HOST:]PORT",
+    callback=_address,
+    envvar="STRAYWATCH_MONITOR",
+    help="Serve /livez, /readyz and /metrics, on loopback unless a host is given. Port 0 picks a free one.",
+)
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"], case_sensitive=False),
+    default="text",
+    envvar="STRAYWATCH_LOG_FORMAT",
+)
+def worker(
+    broker: str,
+    config: Path | None,
+    partitions: int | None,
+    replication: int | None,
+    monitor: tuple[str, int] | None,
+    log_format: str,
+) -> None:
     """Run the pipeline on Kafka. Start more workers to scale."""
     import asyncio
-    import logging
     import signal
+    from contextlib import AsyncExitStack
 
+    from straywatch.agents import logs
     from straywatch.agents.config import load_config
+    from straywatch.streams import kafka
     from straywatch.streams.admin import ensure_topics
     from straywatch.streams.cluster import Cluster
 
     cluster, settings = Cluster.from_environment(broker), load_config(config)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.ERROR, force=True)
-    logging.getLogger("straywatch").setLevel(logging.INFO)
+    stop_signals = (signal.SIGINT, signal.SIGTERM)
 
     async def run() -> None:
+        logs.configure(log_format)
         count = await ensure_topics(cluster, partitions, replication)
 
         from straywatch.agents.worker import Worker
 
         running = Worker(cluster, settings, count)
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in stop_signals:
             asyncio.get_running_loop().add_signal_handler(number, running.stop)
-        await running.run()
+        async with AsyncExitStack() as stack:
+            if monitor:
+                from straywatch.agents.monitor import Monitor
 
+                await stack.enter_async_context(Monitor(running).serving(*monitor))
+            with kafka.explained(cluster, "go on working"):
+                await running.run()
+
+    # Until it has joined it has nothing to save. As a container's first process it would ignore an unhandled signal.
+    for number in stop_signals:
+        signal.signal(number, lambda *_: os._exit(0))
     asyncio.run(run())

@@ -1,0 +1,39 @@
+import click
+
+from straywatch.cli import options
+
+
+@click.command()
+@options.broker()
+@click.option("--match", metavar="TEXT", default="", help="Only letters with this in their position or reason.")
+@click.option("--resend", is_flag=True, help="Send those that can now be read, each once. Exits 1 if any cannot.")
+@options.output_format
+def dead_letters(broker: str, match: str, resend: bool, output_format: str) -> None:
+    """List the records that the workers could not read. Only jsonl shows their contents."""
+    import asyncio
+
+    from straywatch.streams import codec, kafka
+    from straywatch.streams import dead_letters as post
+    from straywatch.streams.cluster import Cluster
+    from straywatch.streams.text import printable
+
+    cluster = Cluster.from_environment(broker)
+    letters = (one async for one in post.waiting_letters(cluster) if match in f"{post.position(one)}: {one.reason}")
+
+    async def show() -> None:
+        async for letter in letters:
+            line = printable(f"{post.position(letter)}: {letter.reason}")
+            click.echo(codec.dumps(letter) if output_format == "jsonl" else line)
+
+    async def send() -> int:
+        sent = left = 0
+        async for letter, why_not in post.resend(cluster, letters):
+            if why_not:
+                click.echo(printable(f"{post.position(letter)}: {why_not}"), err=True)
+            sent, left = sent + (not why_not), left + bool(why_not)
+        click.echo(f"Resent {sent:,} letters" + (f" and left {left:,}." if left else "."), err=True)
+        return left
+
+    with kafka.explained(cluster, "resend the dead letters" if resend else "read the dead letters"):
+        if asyncio.run(send() if resend else show()):
+            raise SystemExit(1)
