@@ -7,6 +7,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 VERSION = "4.4.0"
@@ -58,14 +59,14 @@ class Broker:
 
     def __init__(self, folder, settings=(), format_arguments=()):
         self.folder, self.process = Path(folder), None
-        self.port, controller = free_port(), free_port()
+        self.port, self.controller = free_port(), free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.settings = {
             "process.roles": "broker,controller",
             "node.id": 1,
-            "controller.quorum.voters": f"1@127.0.0.1:{controller}",
+            "controller.quorum.voters": f"1@127.0.0.1:{self.controller}",
             "controller.listener.names": "CONTROLLER",
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://127.0.0.1:{controller}",
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://127.0.0.1:{self.controller}",
             "log.dirs": self.folder / "data",
             "auto.create.topics.enable": "false",
             "group.initial.rebalance.delay.ms": 0,
@@ -107,6 +108,46 @@ class Broker:
 
     def __enter__(self):
         return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+class Quorum:
+    """Three nodes, each a broker and a controller, so that any one of them can be lost."""
+
+    def __init__(self, folder, settings=()):
+        self.nodes = [Broker(Path(folder, f"node-{number}")) for number in (1, 2, 3)]
+        self.address = ",".join(node.address for node in self.nodes)
+        voters = ",".join(f"{number}@127.0.0.1:{node.controller}" for number, node in enumerate(self.nodes, 1))
+        for number, node in enumerate(self.nodes, 1):
+            node.settings |= {
+                "node.id": number,
+                "controller.quorum.voters": voters,
+                "offsets.topic.replication.factor": 3,
+                "transaction.state.log.replication.factor": 3,
+                "transaction.state.log.min.isr": 2,
+                # A lost node is noticed in 3 s, not 9.
+                "broker.heartbeat.interval.ms": 500,
+                "broker.session.timeout.ms": 3000,
+                **dict(settings),
+            }
+
+    def start(self):
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(Broker.start, self.nodes))
+        return self
+
+    def kill(self):
+        for node in self.nodes:
+            node.kill()
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.kill()
+            raise
 
     def __exit__(self, *_):
         self.kill()

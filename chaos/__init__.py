@@ -1,0 +1,1 @@
+"""Runs real workers on real Kafka, hurts both, and audits the outcome. See docs/operations.md."""

@@ -1,0 +1,90 @@
+"""What a worker process runs: the real command, patched from outside so that the product needs no switch for tests."""
+
+import os
+import signal
+from collections.abc import Callable
+from ctypes import Array, c_char
+from pathlib import Path
+from typing import Any
+
+from aiokafka import AIOKafkaProducer
+
+from straywatch.agents.checkpoint import CheckpointLog
+from straywatch.agents.scoring_stage import ScoringStage
+from straywatch.agents.stage import Stage
+from straywatch.agents.tenure import Tenure
+from straywatch.cli.main import main
+from straywatch.streams import kafka
+
+TRAPS: dict[str, tuple[type, str, bool]] = {
+    "amid its outputs": (AIOKafkaProducer, "send", True),
+    "between outputs and checkpoint": (CheckpointLog, "write", False),
+    "between checkpoint and commit": (AIOKafkaProducer, "commit_transaction", False),
+    "just after a commit": (AIOKafkaProducer, "commit_transaction", True),
+}
+"""Moments at which a worker can be made to signal itself: a method, and whether the signal follows the call."""
+
+
+def _without_deduplication() -> None:
+    apply = ScoringStage.apply
+
+    def forgetful(self: ScoringStage, *arguments: Any) -> None:
+        self._upstream.rows[""].marks.clear()
+        apply(self, *arguments)
+
+    ScoringStage.apply = forgetful
+
+
+def _without_gap_reading() -> None:
+    async def skip(self: Tenure, slot: Any, held: Any, topic: Any, end: int) -> None:
+        held.partition.skip_to(topic, end)
+
+    Tenure._read_gap = skip
+
+
+def _without_isolation() -> None:
+    new_reader = kafka.new_reader
+    kafka.new_reader = lambda cluster, **options: new_reader(cluster, **options, isolation_level="read_uncommitted")
+
+
+def _without_restoring() -> None:
+    Stage.restore = lambda self, rows: None
+
+
+SAFEGUARDS: dict[str, Callable[[], None]] = {
+    "deduplication": _without_deduplication,
+    "gap-reading": _without_gap_reading,
+    "isolation": _without_isolation,
+    "restoring": _without_restoring,
+}
+
+
+def run_worker(arguments: list[str], prefix: str, log: Path, armed: "Array[c_char]", without: str | None) -> None:
+    """The harness springs a trap by writing `<signal number> <moment>` into `armed`, which it shares."""
+    with log.open("ab") as file:
+        os.dup2(file.fileno(), 2)
+    os.environ["STRAYWATCH_TOPIC_PREFIX"] = prefix
+    for moment, (owner, method, after) in TRAPS.items():
+        setattr(owner, method, _trapped(getattr(owner, method), moment, after, armed))
+    if without:
+        SAFEGUARDS[without]()
+    main(["worker", "--log-format", "json", *arguments])
+
+
+def _trapped(method: Callable[..., Any], moment: str, after: bool, armed: "Array[c_char]") -> Callable[..., Any]:
+    suffix = moment.encode()
+
+    def spring() -> None:
+        if (order := armed.value).endswith(suffix):
+            armed.value = b""
+            os.kill(os.getpid(), signal.Signals(int(order.split()[0])))
+
+    async def trapped(*arguments: Any, **options: Any) -> Any:
+        if not after:
+            spring()
+        result = await method(*arguments, **options)
+        if after:
+            spring()
+        return result
+
+    return trapped
