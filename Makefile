@@ -1,8 +1,9 @@
 # Needs Python 3.11 or later. Uses uv if it is installed, and otherwise fetches it into .tools.
 PYTHON ?= python3
 UV := $(or $(shell command -v uv),.tools/bin/uv)
+export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test lint check schema
+.PHONY: demo test lint check schema bench
 
 demo: $(UV)
 	@$(UV) run --quiet --no-dev straywatch demo
@@ -16,6 +17,9 @@ lint: $(UV)
 	$(UV) run mypy
 
 check: lint test
+
+bench: $(UV)
+	$(UV) run python bench/race.py $(ARGS)
 
 schema: $(UV)
 	$(UV) run straywatch schema > docs/records.schema.json

@@ -1,0 +1,137 @@
+"""CPU and memory of one Straywatch worker and of its rivals, on the same Kafka records, one event to a record.
+
+Each contender runs twice, on a handful of records and on all of them; the difference is the cost of the work.
+"""
+
+import argparse
+import asyncio
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections import Counter
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+
+import psutil
+
+from straywatch.agents.pipeline import Pipeline
+from straywatch.simulator.fleet import Fleet
+from straywatch.streams import codec, kafka
+from straywatch.streams.admin import ensure_topics
+from straywatch.streams.cluster import Cluster
+from straywatch.streams.files import read_records
+from straywatch.streams.publish import publish
+from straywatch.streams.results import Totals, read_results
+from straywatch.streams.topics import Topic
+
+HERE = Path(__file__).parent
+RIVALS = {
+    "bytewax": ["bytewax[kafka]==0.21.1"],
+    "quix": ["quixstreams==3.28.1"],
+    "faust": ["faust-streaming==0.15.3", "aiokafka==0.14.0", "packaging"],
+}
+LAST_CHECKPOINT_S = 6
+
+
+def simulated(count):
+    with Fleet(11, 1_800_000_000_000, sessions_per_minute=600) as fleet:
+        return [record for _, record in islice(fleet.run(10**6), count)]
+
+
+def copied(path, count):
+    """A file's records, repeated under new ids until there are enough. Chained records cannot be renamed."""
+    records = [entry.item for entry in read_records(path) if entry.error is None]
+    copies = 1 if any("producer" in record for record in records) else -(-count // len(records))
+    names = ("sessionId", "nodeId", "parentNodeId")
+    renamed = (r | {n: f"{r[n]}-{copy}" for n in names if copy and n in r} for copy in range(copies) for r in records)
+    return list(islice(renamed, count))
+
+
+def interpreter(rival):
+    """A rival's own environment, since their dependencies clash."""
+    folder = HERE.parent / ".tools" / rival
+    if not folder.exists():
+        subprocess.run(["uv", "venv", "-q", "--python", sys.executable, folder], check=True)
+    packages = [*RIVALS[rival], "river==0.28.*", "pydantic", "orjson"]
+    subprocess.run(["uv", "pip", "install", "-q", "--python", folder, *packages], check=True)
+    return folder / "bin/python"
+
+
+async def load(cluster, records):
+    await ensure_topics(cluster)
+    async with kafka.connected(kafka.new_producer(cluster), cluster) as producer:
+        for at in range(0, len(records), 2000):
+            await publish(producer, cluster, records[at : at + 2000])
+
+
+async def counted(cluster):
+    """What the worker says that it has counted."""
+    latest = {}
+    async for batch in kafka.read_topics(cluster, Topic.RESULTS):
+        for record in batch:
+            latest |= {r[1:3]: r.counts for r in read_results(codec.unpack(record.value)) if type(r) is Totals}
+    totals = sum(map(Counter, latest.values()), Counter())
+    return totals["traces"], totals["steps"]
+
+
+def run(name, broker, records):
+    """CPU seconds and peak resident bytes for working off the records. It fails unless all of them were handled."""
+    cluster = Cluster(broker, topic_prefix=f"race-{uuid.uuid4().hex[:8]}")
+    asyncio.run(load(cluster, records))
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "out").open("w+") as out:
+        if name == "straywatch":
+            (reference := Pipeline()).feed(records, 1)
+            expected = reference.sessions.totals["traces"], reference.scoring.totals["steps"]
+            command = ["env", f"STRAYWATCH_TOPIC_PREFIX={cluster.topic_prefix}", sys.executable, "-m", "straywatch"]
+            command += ["worker", "--broker", broker]
+        else:
+            calls, state = sum(bool(record.get("tool")) for record in records), tempfile.mkdtemp(dir=folder)
+            command = [interpreter(name), HERE / "rivals.py", name, broker, cluster.topic_prefix]
+            command += [str(len(records)), str(calls), state]
+        worker, peak, cpu_s = psutil.Popen(command, stdout=out, stderr=out), 0, 0.0
+        try:
+            deadline, finished_at = time.monotonic() + 120 + len(records) / 1000, None
+            while not finished_at or time.monotonic() < finished_at + LAST_CHECKPOINT_S:
+                time.sleep(0.5)
+                if worker.poll() is not None or time.monotonic() > deadline:
+                    raise SystemExit(f"{name} did not finish:\n{Path(out.name).read_text()[-2000:]}")
+                before_s, cpu_s = cpu_s, sum(worker.cpu_times()[:2])
+                peak = max(peak, worker.memory_info().rss)
+                if not finished_at and cpu_s - before_s < 0.2:
+                    printed = Path(out.name).read_text().splitlines()
+                    if asyncio.run(counted(cluster)) == expected if name == "straywatch" else "done" in printed:
+                        finished_at = time.monotonic()
+        finally:
+            worker.kill()
+    return cpu_s, peak
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--broker", help="by default a broker is started, which needs Java and Maven")
+    parser.add_argument("--file", type=Path, help="by default, what the SDK sends for a simulated fleet under PROD")
+    parser.add_argument("--events", type=int, default=500_000)
+    parser.add_argument("--rivals", nargs="*", default=["bytewax", "quix"], choices=RIVALS)
+    args = parser.parse_args()
+    records = copied(args.file, args.events) if args.file else simulated(args.events)
+    with ExitStack() as stack:
+        if not args.broker:
+            sys.path.insert(0, str(HERE.parent / "tests"))
+            from support.broker import Broker
+
+            args.broker = stack.enter_context(Broker(stack.enter_context(tempfile.TemporaryDirectory()))).address
+        print(
+            f"{len(records):,} events\n\n| Worker | CPU µs an event | Times Straywatch's | Peak MB |\n|---|---|---|---|"
+        )
+        ours_us = None
+        for name in ("straywatch", *args.rivals):
+            (start_s, _), (cpu_s, peak) = (run(name, args.broker, part) for part in (records[:200], records))
+            cost_us = 1e6 * (cpu_s - start_s) / (len(records) - 200)
+            ours_us = ours_us or cost_us
+            print(f"| {name} | {cost_us:.1f} | {cost_us / ours_us:.2f} | {peak / 1e6:.0f} |", flush=True)
+
+
+main()
