@@ -46,14 +46,14 @@ class Trace:
     root_is_new: bool = False
     """The root is in the part that is arriving now."""
     end_is_due: bool = False
-    has_gap: bool = False
-    """Parts are arriving out of order, so the rest are worth waiting for."""
+    lacks_beginning: bool = False
+    """The last part came first, so the rest are worth waiting for."""
     uses_stand_in: bool = False
     """Calls went out under the service's name. The rest must too, or one loop would alert under two names."""
 
     @property
-    def at_rest(self) -> bool:
-        return self.root_end_ms is not None and not (self.held or self.end_is_due)
+    def can_end(self) -> bool:
+        return self.end_is_due and not (self.held or self.root_is_new)
 
     @property
     def is_full(self) -> bool:
@@ -73,23 +73,36 @@ class Trace:
             if not span.get("parentNodeId"):
                 self.root_end_ms = min(start_ms + int(max(span.get("durationMs") or 0, 0)), _LATEST_MS)
                 self.root_is_new = self.end_is_due = True
-        elif not self.root_is_new and start_ms <= self.root_end_ms:
-            self.has_gap = self.end_is_due = True
+        elif start_ms <= self.root_end_ms:  # Otherwise the root only set off work that goes on without it.
+            self.end_is_due = True
         return True
 
     def release(self, *, part_is_whole: bool, live: bool) -> list[Json]:
         """The records for all that need wait no longer. In a file no alert is urgent, so it waits for its name."""
-        if self.root_is_new and part_is_whole:
-            self.root_is_new, self.has_gap = False, not self.started and _lacks_beginning(self.held)
-        records = [] if self.has_gap else self._release(everything=False)
+        if part_is_whole and not self.started and (self.root_is_new or self.lacks_beginning):
+            # It takes a clear gap to begin waiting, and a narrow one to stop.
+            self.lacks_beginning = _begins_late(self.held, share=1 / 4 if self.root_is_new else 1 / 16)
+        self.root_is_new &= not part_is_whole
+        records = [] if self.lacks_beginning else self._release(everything=False)
         if self.is_full or (live and part_is_whole and self._would_alert()):
             records += self._release(everything=True)
-        return records + self._end() if part_is_whole else records
+        return records
 
     def give_up(self) -> list[Json]:
         """The records for all that is held, because no more is expected."""
         self.root_is_new = False
-        return self._release(everything=True) + self._end()
+        return self._release(everything=True) + self.end()
+
+    def end(self) -> list[Json]:
+        """The record that ends the session, if its root has come and nothing is held."""
+        if not self.can_end:
+            return []
+        self.end_is_due = False
+        if not self.started:
+            return []
+        # Late spans open the session again, so each end needs an id of its own.
+        ids = {"sessionId": self.id, "agentId": self.started[0], "callId": next(reversed(self.tree.parents))}
+        return [{"type": "session.ended", **ids, "timestamp": self.root_end_ms}]
 
     def forget_values(self) -> None:
         self.held = [{key: value for key, value in span.items() if key not in VALUE_FIELDS} for span in self.held]
@@ -115,7 +128,7 @@ class Trace:
         self.held = waiting if any(span["role"] != "other" for span in waiting) else []
         self.held_bytes = sum(map(_size, self.held))
         if everything or not self.held:
-            self.probe, self.has_gap = None, False
+            self.probe, self.lacks_beginning = None, False
         return records
 
     def _owner(self, span: Json, *, or_stand_in: bool) -> str | None:
@@ -149,16 +162,6 @@ class Trace:
         self.started.append(agent_id)
         return [_started(span, agent_id, goal or self.goal)]
 
-    def _end(self) -> list[Json]:
-        if not self.end_is_due or self.held:
-            return []
-        self.end_is_due = False
-        if not self.started:
-            return []
-        # Late spans open the session again, so each end needs an id of its own.
-        ids = {"sessionId": self.id, "agentId": self.started[0], "callId": next(reversed(self.tree.parents))}
-        return [{"type": "session.ended", **ids, "timestamp": self.root_end_ms}]
-
     def _would_alert(self) -> bool:
         steps: list[Step] = []
         for span in self.held:
@@ -171,13 +174,13 @@ class Trace:
         return any(step.findings for step in steps)
 
 
-def _lacks_beginning(spans: list[Json]) -> bool:
-    """An agent sets to work at once, so if nothing is known of the first quarter of its run, a part is missing."""
+def _begins_late(spans: list[Json], share: float) -> bool:
+    """An agent sets to work at once, so if nothing is known of this first share of its run, a part is missing."""
     agents = [span for span in spans if span["role"] == "agent" and span.get("named")]
     if not agents:
         return False
     agent = min(agents, key=lambda span: span["timestamp"])
-    begin_ms, patience_ms = agent["timestamp"], max((agent.get("durationMs") or 0) / 4, _QUICKEST_CALL_MS)
+    begin_ms, patience_ms = agent["timestamp"], max((agent.get("durationMs") or 0) * share, _QUICKEST_CALL_MS)
     inner = (span for span in spans if span["role"] != "agent" and span["nodeId"] != agent.get("parentNodeId"))
     return not any(0 <= span["timestamp"] - begin_ms <= patience_ms and span.get("parentNodeId") for span in inner)
 

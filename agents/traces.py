@@ -10,7 +10,7 @@ Whether a trace fell quiet is decided by the broker's append times, which a repl
 runs the timer itself. So a replay gives every step the position it had, however its batches and timers fall.
 """
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -22,6 +22,10 @@ from straywatch.streams import codec
 from straywatch.streams.fields import Json
 from straywatch.streams.spans import Span
 from straywatch.streams.steps import REPEATABLE, Step
+
+SETTLE_MS = 10_000
+"""How long a session stays open after its root, for parts that were overtaken or are being retried."""
+_ENDING_IN_FILES = 32  # A file's clock may barely move, so there a session also ends once this many more have.
 
 _STEPS_PER_OFFSET = 2**26
 _ITEMS = 2**20  # A step's item stays below this, so a position is spread over its offset and item.
@@ -55,6 +59,7 @@ class Traces:
         self._by_span = REPEATABLE - 1 - 2 * context.partition
         self._by_timer = self._by_span - 1
         self._position = 0
+        self._ending: deque[str] = deque()
 
     def take(
         self, span: Span, message: Message, index: int, arrived_ms: int, totals: Counter[str]
@@ -77,17 +82,24 @@ class Traces:
             yield _release(trace, records, self._by_span, position)
         if forgotten := trace.tree.trim():
             totals["spans_forgotten"] += forgotten
-        if trace.at_rest:
-            self._archive(trace)
+        if trace.can_end and not trace.started:  # No agent had any part in it, so far.
+            yield from self._end([trace])
+        elif trace.can_end and not self._context.live:
+            self._ending.append(trace_id)
+            if len(self._ending) > _ENDING_IN_FILES and (oldest := self.open.rows.get(self._ending.popleft())):
+                yield from self._end([oldest] if oldest.can_end else [])
         if (excess := len(self.open.rows) - self._context.config.limits.open_sessions) > 0:
             totals["traces_evicted"] += (count := excess + len(self.open.rows) // 16)
             yield from self._give_up(sorted(self.open.rows.values(), key=_position)[:count])
 
     def expire(self, now_ms: int) -> Iterator[Release]:
-        """Give up the traces that have fallen quiet."""
+        """Give up the traces that have fallen quiet, and end those whose root came a little while ago."""
         for trace_id in self._context.controls.erased_sessions & self.open.rows.keys():
             self.open.put(trace_id, self.open.rows[trace_id]).forget_values()
-        return self._give_up([t for t in self.open.rows.values() if t.last_arrived_ms < now_ms - self._hold_ms])
+        quiet = [t for t in self.open.rows.values() if t.last_arrived_ms < now_ms - min(SETTLE_MS, self._hold_ms)]
+        yield from self._end([trace for trace in quiet if trace.can_end])
+        rows = self.open.rows
+        yield from self._give_up([t for t in quiet if t.last_arrived_ms < now_ms - self._hold_ms and t.id in rows])
 
     def finish(self) -> Iterator[Release]:
         return self._give_up(list(self.open.rows.values()))
@@ -96,6 +108,13 @@ class Traces:
         for trace in sorted(traces, key=_position):
             if records := trace.give_up():
                 yield _release(trace, records, self._by_timer, trace.last_position)
+            self._archive(trace)
+
+    def _end(self, traces: list[Trace]) -> Iterator[Release]:
+        """An end is safe to repeat, so it needs no position."""
+        for trace in traces:
+            if records := trace.end():
+                yield _release(trace, records, REPEATABLE, 0)
             self._archive(trace)
 
     def _trace(self, trace_id: str) -> Trace:

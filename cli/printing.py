@@ -1,7 +1,6 @@
 """How alerts and problems look on a terminal."""
 
 from datetime import UTC, datetime
-from pathlib import Path
 
 import click
 
@@ -25,7 +24,3 @@ def print_alert(alert: Alert) -> None:
         *(f"  {printable(reason.detector)}: {printable(reason.message)}" for reason in alert.reasons),
     ]
     click.echo("\n".join(lines))
-
-
-def print_problem(path: Path, line: int, cause: str) -> None:
-    click.echo(printable(f"{path}:{line}: {cause}"), err=True)

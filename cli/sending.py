@@ -1,49 +1,73 @@
-"""Publishes files."""
+"""Publishes files, to Kafka or through a server."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from aiokafka.errors import KafkaError
 
-from straywatch.cli.printing import print_problem
+from straywatch.cli.reading import Inputs
+from straywatch.server.screening import admit
 from straywatch.streams import codec, kafka
 from straywatch.streams.admin import ensure_topics
 from straywatch.streams.cluster import Cluster, ClusterError
-from straywatch.streams.files import Entry, read_records
+from straywatch.streams.endpoint import Endpoint, EndpointError
+from straywatch.streams.fields import MAX_RECORD_BYTES, Json
 from straywatch.streams.publish import publish
 
 _BATCH = 1000
 
 
-def _problem(entry: Entry) -> str | None:
-    try:
-        if entry.error is None:
-            codec.validate(entry.item)
-    except codec.BadRecord as error:
-        return str(error)
-    return entry.error
+class _Batch(NamedTuple):
+    path: Path
+    lines: list[int]
+    records: list[Json]
 
 
-async def send_files(paths: Iterable[Path], cluster: Cluster) -> tuple[int, int]:
-    """Return how many records are durable, and how many were reported and skipped."""
-    await ensure_topics(cluster)
-    sent = skipped = 0
-    async with kafka.connected(kafka.new_producer(cluster), cluster) as producer:
-        for path in paths:
-            entries = read_records(path)
-            while batch := list(islice(entries, _BATCH)):
-                records = []
-                for entry in batch:
-                    if problem := _problem(entry):
-                        print_problem(path, entry.line, problem)
-                    else:
-                        records.append(entry.item)
+def _batches(paths: Sequence[Path], inputs: Inputs) -> Iterator[_Batch]:
+    """Records are checked and scrubbed as a server would do it, so that no secret reaches a topic by this way."""
+    for path in paths:
+        entries = inputs.entries(path)
+        while some := list(islice(entries, _BATCH)):
+            batch = _Batch(path, [], [])
+            for line, item, error in some:
                 try:
-                    async with asyncio.timeout(kafka.STALL_TIMEOUT_S):
-                        await publish(producer, cluster, records)
-                except (KafkaError, TimeoutError) as error:
-                    raise ClusterError(f"Kafka at {cluster.broker} took {sent:,} records, then: {error!r}") from error
-                sent, skipped = sent + len(records), skipped + len(batch) - len(records)
-    return sent, skipped
+                    if error is not None:
+                        raise codec.BadRecord(error)
+                    batch.records.append(admit(item, MAX_RECORD_BYTES))
+                    batch.lines.append(line)
+                except codec.BadRecord as cause:
+                    inputs.problem(path, line, str(cause))
+            if batch.records:
+                yield batch
+
+
+def send_to_server(paths: Sequence[Path], inputs: Inputs, endpoint: Endpoint) -> int:
+    """Return how many records are durable."""
+    sent = 0
+    for path, lines, records in _batches(paths, inputs):
+        try:
+            rejections = endpoint.send(records)
+        except EndpointError as error:
+            raise EndpointError(f"after {sent:,} records, {error}" if sent else str(error), error.status) from error
+        for index, cause in rejections:
+            inputs.problem(path, lines[index], cause)
+        sent += len(records) - len(rejections)
+    return sent
+
+
+async def send_to_kafka(paths: Sequence[Path], inputs: Inputs, cluster: Cluster) -> int:
+    """Return how many records are durable."""
+    await ensure_topics(cluster)
+    sent = 0
+    async with kafka.connected(kafka.new_producer(cluster), cluster) as producer:
+        for batch in _batches(paths, inputs):
+            try:
+                async with asyncio.timeout(kafka.STALL_TIMEOUT_S):
+                    await publish(producer, cluster, batch.records)
+            except (KafkaError, TimeoutError) as error:
+                raise ClusterError(f"Kafka at {cluster.broker} took {sent:,} records, then: {error!r}") from error
+            sent += len(batch.records)
+    return sent

@@ -34,7 +34,7 @@ def screen(items: Iterable[Any], max_record_bytes: int) -> Screened:
         try:
             if type(item) is codec.BadRecord:
                 raise item
-            result.records.append(_admit(item, max_record_bytes))
+            result.records.append(admit(item, max_record_bytes))
         except codec.BadRecord as error:
             result.rejected += 1
             if result.rejected <= _LISTED:
@@ -50,7 +50,7 @@ def parse_lines(lines: Iterable[bytes]) -> Iterator[Any]:
             yield error
 
 
-def _admit(item: Any, max_bytes: int) -> Json:
+def admit(item: Any, max_bytes: int) -> Json:
     codec.validate(item)
     try:
         text = orjson.dumps(item)

@@ -7,15 +7,27 @@ from straywatch.cli import options
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=options.INPUT_FILE)
-@options.broker()
-def send(files: tuple[Path, ...], broker: str) -> None:
-    """Publish files of records. Exits 1 if a line could not be sent."""
+@options.broker(required=False)
+@options.endpoint()
+def send(files: tuple[Path, ...], broker: str | None, endpoint: str | None) -> None:
+    """Publish files of records or OTLP traces, in any format that scan reads.
+
+    Sending a file again changes no total. Exits 1 if anything had to be skipped.
+    """
     import asyncio
 
-    from straywatch.cli.sending import send_files
+    from straywatch.cli.reading import Inputs
+    from straywatch.cli.sending import send_to_kafka, send_to_server
     from straywatch.streams.cluster import Cluster
+    from straywatch.streams.endpoint import Endpoint
 
-    sent, skipped = asyncio.run(send_files(files, Cluster.from_environment(broker)))
-    click.echo(f"Sent {sent:,} records" + (f" and skipped {skipped:,}." if skipped else "."), err=True)
+    broker, endpoint = options.one_source(broker, endpoint)
+    with Inputs(files) as inputs:
+        if broker:
+            sent = asyncio.run(send_to_kafka(files, inputs, Cluster.from_environment(broker)))
+        else:
+            sent = send_to_server(files, inputs, Endpoint.from_environment(endpoint or ""))
+    skipped = f" and skipped {inputs.problems:,}" if inputs.problems else ""
+    click.echo(f"Sent {sent:,} record{'' if sent == 1 else 's'}{skipped}.", err=True)
     if skipped:
         raise SystemExit(1)

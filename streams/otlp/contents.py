@@ -23,11 +23,18 @@ def parsed(value: Any) -> Any:
         return value
     try:
         structure = codec.loads(value.encode())
-        if value.count("{") + value.count("[") >= MAX_NESTING:
-            codec.check_nesting([[structure]])
     except codec.BadRecord:
         return value
-    return structure
+    return value if value.count("{") + value.count("[") >= MAX_NESTING and _is_deep(structure) else structure
+
+
+def _is_deep(value: Any) -> bool:
+    """Whether a value would be too deep for a record, once it is under a key."""
+    try:
+        codec.check_nesting([[value]])
+    except codec.BadRecord:
+        return True
+    return False
 
 
 def arguments(value: Any) -> Any:

@@ -29,6 +29,7 @@ ROLES: dict[str, dict[str, Role]] = {
 }
 """For each attribute that gives a span's kind, what the last word of its value means, in lower case."""
 
+OPERATION = ("gen_ai.operation.name",)
 AGENT = (
     "gen_ai.agent.name",
     "agent_name",

@@ -77,6 +77,8 @@ def _role(span: RawSpan) -> Role:
 
 
 def _agent(span: RawSpan, role: Role) -> str | None:
+    if span.attributes.first(conventions.OPERATION) == "create_agent":  # Making an agent is no run of it.
+        return None
     if agent := _name(span.attributes, conventions.AGENT):
         return agent
     metadata = contents.parsed(span.attributes.first(conventions.METADATA))

@@ -213,7 +213,7 @@ def _json_attributes(owner: Json) -> Attributes:
 
 
 def _json_value(value: Json | None, depth: int = 0) -> Any:
-    if depth > MAX_NESTING:
+    if depth >= MAX_NESTING:
         raise BadRecord(f"an attribute is nested more than {MAX_NESTING} levels deep")
     for kind, inner in (value or {}).items():
         match kind if inner is not None else None:
