@@ -83,3 +83,19 @@ class BehaviourGraph:
         self.evicted += prune(table, limit - 1, lambda use: use.count)
         use = table[key] = Use()
         return use
+
+
+def add_up(shards: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """One graph from what `as_json` gave for each shard of an agent."""
+
+    def merged(part: str, *keys: str) -> list[dict[str, Any]]:
+        uses: dict[tuple[str, ...], dict[str, Any]] = {}
+        for use in (use for shard in shards for use in shard[part]):
+            if known := uses.get(key := tuple(use[name] for name in keys)):
+                use = use | {name: known[name] + use[name] for name in ("count", "sessions", "passedOver")}
+                use["habit"] = max(known["habit"], use["habit"], key=("new", "rare", "usual").index)
+            uses[key] = use
+        return list(uses.values())
+
+    totals = {name: sum(shard[name] for shard in shards) for name in ("sessions", "evicted")}
+    return {**totals, "nodes": merged("nodes", "id"), "edges": merged("edges", "from", "to")}

@@ -1,7 +1,8 @@
-"""Writes a behaviour graph, as `BehaviourGraph.as_json` gives it, for Graphviz and Mermaid. Names stay text."""
+"""Writes a behaviour graph, as `BehaviourGraph.as_json` gives it, as text, DOT or Mermaid. Names stay text."""
 
 import re
 
+from straywatch.graph.behaviour import START
 from straywatch.streams.fields import Json
 from straywatch.streams.text import printable
 
@@ -44,3 +45,21 @@ def as_mermaid(graph: Json) -> str:
         for edge in graph["edges"]
     ]
     return "\n".join([*lines, ""])
+
+
+def as_text(graph: Json) -> str:
+    """Each node, busiest first, with what follows it."""
+    following: dict[str, list[Json]] = {}
+    for edge in sorted(graph["edges"], key=lambda edge: -edge["count"]):
+        following.setdefault(edge["from"], []).append(edge)
+    counts = {node["id"]: node["count"] for node in graph["nodes"]}
+    lines = [f"Learnt from {graph['sessions']:,.0f} sessions"]
+    for name in sorted(_numbered(graph), key=lambda name: (name != START, -counts.get(name, 0))):
+        lines.append(f"{label_of(name)}  {counts[name]:,}" if counts.get(name) else label_of(name))
+        for edge in following.get(name, ()):
+            habit = "" if edge["habit"] == "usual" else f"  {edge['habit']}"
+            lines.append(f"  -> {label_of(edge['to'])}  {edge['count']:,}{habit}")
+    return "\n".join([*lines, ""])
+
+
+FORMATS = {"text": as_text, "dot": as_dot, "mermaid": as_mermaid}

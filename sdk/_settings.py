@@ -3,9 +3,12 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, Self, TypeAlias, TypedDict, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypedDict, get_args
 
 from straywatch.streams.cluster import Cluster, ClusterError
+
+if TYPE_CHECKING:
+    from straywatch.streams.endpoint import Endpoint
 
 Level: TypeAlias = Literal["debug", "info", "warn", "error"]
 LEVELS: tuple[Level, ...] = get_args(Level)
@@ -33,6 +36,8 @@ class Options(TypedDict, total=False):
     max_queue_bytes: int
     idle_timeout_s: float
     exit_timeout_s: float
+    endpoint: str | None
+    api_key: str | None
     broker: str | None
     topic_prefix: str
     security_protocol: str
@@ -67,6 +72,7 @@ class Settings:
     idle_timeout_s: float = 60.0
     exit_timeout_s: float = 5.0
     cluster: Cluster | None = None
+    endpoint: "Endpoint | None" = None
 
     @classmethod
     def read(cls, options: Mapping[str, Any]) -> Self:
@@ -82,13 +88,31 @@ class Settings:
                     found[name] = parse(value)
             except (TypeError, ValueError) as error:
                 raise ValueError(f"{source}: {error}") from None
-        if broker := options.get("broker", os.environ.get("STRAYWATCH_BROKER")):
+        broker, url = _destination(options)
+        if url:
+            from straywatch.streams.endpoint import Endpoint, EndpointError
+
+            try:
+                found["endpoint"] = Endpoint.from_environment(url, options.get("api_key"))
+            except EndpointError as error:
+                raise ValueError(str(error)) from None
+        if broker:
             given = {f.name: str(options[f.name]) for f in fields(Cluster)[1:] if options.get(f.name)}
             try:
                 found["cluster"] = Cluster.from_environment(broker, **given)
             except ClusterError as error:
                 raise ValueError(str(error)) from None
         return cls(**found)
+
+
+def _destination(options: Mapping[str, Any]) -> tuple[str | None, str | None]:
+    """The broker or the endpoint. An argument for either wins over the variables for both."""
+    broker, url = options.get("broker"), options.get("endpoint")
+    if not (broker or url):
+        broker, url = (options.get(n, os.environ.get(f"STRAYWATCH_{n.upper()}")) for n in ("broker", "endpoint"))
+    if broker and url:
+        raise ValueError("set either broker or endpoint, not both")
+    return broker, url
 
 
 def one_of(*choices: str) -> Callable[[Any], str]:

@@ -37,10 +37,14 @@ class Transport(Protocol):
 
 
 def is_configured(settings: Settings) -> bool:
-    return settings.cluster is not None
+    return bool(settings.cluster or settings.endpoint)
 
 
 def open_transport(settings: Settings) -> Transport:
+    if settings.endpoint:
+        from straywatch._http import HttpTransport
+
+        return HttpTransport(settings.endpoint)
     from straywatch._kafka import KafkaTransport
 
     assert settings.cluster

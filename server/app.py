@@ -17,6 +17,7 @@ from straywatch.server.backend import Unavailable
 from straywatch.server.bodies import RETRY
 from straywatch.server.guard import Guard
 from straywatch.server.hub import Hub
+from straywatch.server.invariance import routes as invariance
 from straywatch.server.keys import KeysError
 from straywatch.streams.codec import BadRecord
 
@@ -46,7 +47,7 @@ def create_app(hub: Hub) -> FastAPI:
     app.add_middleware(_Front, guard=hub.guard)
     for failure in _FAILURES:
         app.add_exception_handler(failure, _refuse)
-    for router in _ROUTERS:
+    for router in (*_ROUTERS, invariance.router_for(hub)):
         app.include_router(router, prefix="/v1")
 
     @app.get("/healthz", tags=["Access"])

@@ -29,19 +29,20 @@ class Bodies:
         self._room = 2 * max_bytes
 
     @asynccontextmanager
-    async def read(self, request: Request) -> AsyncIterator[bytes]:
+    async def read(self, request: Request, max_bytes: int | None = None) -> AsyncIterator[bytes]:
         """The inflated body, whose room is held until the block ends. Raises 400, 408, 413, 415 or 429."""
-        too_large = HTTPException(413, f"the body is over the limit of {self._max_bytes:,} bytes")
-        if int(request.headers.get("content-length", 0)) > self._max_bytes:
+        limit = min(max_bytes or self._max_bytes, self._max_bytes)
+        too_large = HTTPException(413, f"the body is over the limit of {limit:,} bytes")
+        if int(request.headers.get("content-length", 0)) > limit:
             raise too_large
         inflater = _Inflater(request.headers.get("content-encoding", "identity").strip().lower())
         pieces, held, received = list[bytes](), 0, 0
         try:
             async for chunk in _chunks(request):
-                if (received := received + len(chunk)) > self._max_bytes:
+                if (received := received + len(chunk)) > limit:
                     raise too_large
                 for piece in inflater.feed(chunk):
-                    if held + len(piece) > self._max_bytes:
+                    if held + len(piece) > limit:
                         raise too_large
                     if len(piece) > self._room:
                         raise HTTPException(429, "the server is full; send this again shortly", RETRY)

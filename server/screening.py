@@ -51,6 +51,7 @@ def parse_lines(lines: Iterable[bytes]) -> Iterator[Any]:
 
 
 def admit(item: Any, max_bytes: int) -> Json:
+    """The record without its secrets. Raises `BadRecord`."""
     codec.validate(item)
     try:
         text = orjson.dumps(item)

@@ -6,10 +6,11 @@ _REMEMBERED = 200_000
 
 
 @click.command()
-@options.broker()
+@options.broker(required=False)
+@options.endpoint()
 @click.option("--follow", "-f", is_flag=True, help="Keep printing alerts as they come.")
 @options.output_format
-def alerts(broker: str, follow: bool, output_format: str) -> None:
+def alerts(broker: str | None, endpoint: str | None, follow: bool, output_format: str) -> None:
     """Print alerts, each once."""
     import asyncio
     from collections import OrderedDict
@@ -20,26 +21,34 @@ def alerts(broker: str, follow: bool, output_format: str) -> None:
     from straywatch.streams import codec, kafka
     from straywatch.streams.alerts import Alert
     from straywatch.streams.cluster import Cluster
+    from straywatch.streams.endpoint import Endpoint
     from straywatch.streams.topics import Topic
 
     seen: OrderedDict[str, None] = OrderedDict()
 
-    async def run() -> None:
-        async for batch in kafka.read_topics(Cluster.from_environment(broker), Topic.ANOMALIES, follow=follow):
+    def show(alert: Alert) -> None:
+        if alert.alert_id in seen:
+            return
+        seen[alert.alert_id] = None
+        if len(seen) > _REMEMBERED:
+            seen.popitem(last=False)
+        if output_format == "jsonl":
+            click.echo(codec.dumps(alert))
+        else:
+            print_alert(alert)
+
+    async def read(cluster: Cluster) -> None:
+        async for batch in kafka.read_topics(cluster, Topic.ANOMALIES, follow=follow):
             for record in batch:
                 try:
-                    alert = Alert.model_validate_json(record.value or b"")
+                    show(Alert.model_validate_json(record.value or b""))
                 except ValidationError as error:
                     click.echo(f"{record.topic}-{record.partition}@{record.offset}: {codec.describe(error)}", err=True)
-                    continue
-                if alert.alert_id in seen:
-                    continue
-                seen[alert.alert_id] = None
-                if len(seen) > _REMEMBERED:
-                    seen.popitem(last=False)
-                if output_format == "jsonl":
-                    click.echo(codec.dumps(alert))
-                else:
-                    print_alert(alert)
 
-    asyncio.run(run())
+    broker, endpoint = options.one_source(broker, endpoint)
+    if broker:
+        asyncio.run(read(Cluster.from_environment(broker)))
+    elif endpoint:
+        server = Endpoint.from_environment(endpoint)
+        for alert in server.follow_alerts() if follow else server.items("alerts", order="oldest", limit=1000):
+            show(Alert.model_validate(alert))

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import PlainTextResponse
 
-from straywatch.graph.drawing import as_dot, as_mermaid
+from straywatch.graph.drawing import FORMATS
 from straywatch.server.api.common import Cursor, Limit, Window, found
 from straywatch.server.guard import requires
 from straywatch.server.hub import TheHub
@@ -94,4 +94,4 @@ def get_behaviour_graph(
     """What the agent does, and what it does next. It is at most about five seconds old."""
     with hub.store.reading() as db:
         graph = found(agents.behaviour_graph(db, agent_id), "agent")
-    return graph if format == "json" else PlainTextResponse((as_dot if format == "dot" else as_mermaid)(graph))
+    return graph if format == "json" else PlainTextResponse(FORMATS[format](graph))

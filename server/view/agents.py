@@ -1,15 +1,15 @@
 """Questions about agents, answered from buckets and the scoring stage's snapshots."""
 
+from collections import Counter
 from sqlite3 import Connection
-from typing import Any
 
+from straywatch.graph.behaviour import add_up
 from straywatch.server.view.shapes import Activity, Agent, Page, Point, Trend
 from straywatch.server.view.sql import parsed, select, where
 from straywatch.server.view.tables import COARSE_MS, FINE_KEPT_MS, FINE_MS, FLEET
 from straywatch.streams.fields import Json
 
 _POINTS = 120
-_HABITS = ("new", "rare", "usual")
 _COUNTS = ("sessions", "steps", "calls", "errors", "input_tokens", "output_tokens", "alerts")
 _ACTIVITY = {
     **{name: f"coalesce(sum({name}), 0)" for name in _COUNTS},
@@ -53,7 +53,9 @@ def list_agents(
         row["steps_per_minute"] = row["recent"]["steps"] / minutes
         row["open_incidents"] = open_incidents.get(row["agent_id"], 0)
         # An agent is as ready as its least ready shard.
-        slowest: Json = min(row.pop("shards"), key=lambda s: (not s["warmingUp"], s["warmUp"]["sessions"]), default={})
+        shards = row.pop("shards")
+        row["totals"] = sum((Counter(shard["totals"]) for shard in shards), Counter[str]())
+        slowest: Json = min(shards, key=lambda s: (not s["warmingUp"], s["warmUp"]["sessions"]), default={})
         agents.append(Agent.model_validate(slowest | row))
     return Page[Agent](items=agents, next=cursor + limit if len(agents) == limit else None)
 
@@ -84,21 +86,4 @@ def trend(db: Connection, agent_id: str, now_ms: int, window_ms: int) -> Trend:
 def behaviour_graph(db: Connection, agent_id: str) -> Json | None:
     """The graphs of the agent's shards, added up. None until the scoring stage has reported one."""
     rows = select(db, {"graph": parsed("graph")}, "FROM snapshots WHERE agent = :agent", {"agent": agent_id})
-    graphs: list[Json] = [row["graph"] for row in rows]
-    if len(graphs) < 2:
-        return graphs[0] if graphs else None
-    return {
-        "sessions": sum(graph["sessions"] for graph in graphs),
-        "nodes": _add_up([node for graph in graphs for node in graph["nodes"]], "id"),
-        "edges": _add_up([edge for graph in graphs for edge in graph["edges"]], "from", "to"),
-        "evicted": sum(graph["evicted"] for graph in graphs),
-    }
-
-
-def _add_up(uses: list[Json], *keys: str) -> list[Json]:
-    merged: dict[Any, Json] = {}
-    for use in uses:
-        if (known := merged.setdefault(tuple(use[key] for key in keys), use)) is not use:
-            known.update({name: known[name] + use[name] for name in ("count", "sessions", "passedOver")})
-            known["habit"] = max(known["habit"], use["habit"], key=_HABITS.index)
-    return list(merged.values())
+    return add_up([row["graph"] for row in rows]) if rows else None

@@ -20,7 +20,7 @@ def used_bytes(db: Connection) -> int:
 def trim(db: Connection, retention: Retention, now_ms: int) -> bool:
     """Remove a little of what is due, so that no writer waits long. True if there may be more."""
     horizon_ms = now_ms - int(retention.days * 86_400_000)
-    is_over = used_bytes(db) > retention.max_bytes
+    is_over = (used := used_bytes(db)) > retention.max_bytes and used - _pipeline_bytes(db) > retention.max_bytes
     due = "SELECT id, events FROM sessions WHERE ? OR last_at < ? ORDER BY id LIMIT ?"
     if sessions := db.execute(due, (is_over, horizon_ms, _SESSIONS_AT_ONCE)).fetchall():
         _remove_sessions(db, sessions)
@@ -34,6 +34,12 @@ def trim(db: Connection, retention: Retention, now_ms: int) -> bool:
     _remove_runs(db, horizon_ms)
     _remove_agents(db, horizon_ms, now_ms)
     return False
+
+
+def _pipeline_bytes(db: Connection) -> int:
+    """The stages bound their own state, and removing sessions from the view would not shrink it."""
+    sizes = "(SELECT total(length(records)) FROM journal) + (SELECT total(length(value)) FROM checkpoint)"
+    return int(db.execute(f"SELECT {sizes}").fetchone()[0])
 
 
 def _remove_sessions(db: Connection, sessions: list[tuple[int, int]]) -> None:

@@ -6,6 +6,7 @@ from sqlite3 import Connection
 from typing import Any, Literal
 
 from straywatch.graph.chain import Chains
+from straywatch.server.invariance.records import UNNAMED
 from straywatch.server.view import decisions, values
 from straywatch.server.view.shapes import Event, Page, Session, SessionDetail, Verification
 from straywatch.server.view.sql import parsed, select, where
@@ -100,6 +101,7 @@ def list_events(db: Connection, session_id: str, limit: int = MAX_PAGE, cursor: 
     rows = select(db, _EVENT, _PAGE, arguments)
     for row in rows:
         row["record"] = values.join(row["body"], row["values"])
+    _name_late(rows)
     more = rows and db.execute(_PAGE_IDS, arguments | {"cursor": rows[-1]["id"], "limit": 1}).fetchone()
     return Page[Event].model_validate({"items": _in_senders_order(rows), "next": rows[-1]["id"] if more else None})
 
@@ -110,6 +112,12 @@ def all_events(db: Connection, session_id: str) -> Iterator[Event]:
         page = list_events(db, session_id, cursor=cursor)
         yield from page.items
         cursor = page.next
+
+
+def record_with_values(db: Connection, node_id: str) -> Json | None:
+    rest = "FROM events WHERE node = :node AND vals IS NOT NULL ORDER BY id LIMIT 1"
+    rows = select(db, {"body": parsed("body"), "values": parsed("vals")}, rest, {"node": node_id})
+    return values.join(**rows[0]) if rows else None
 
 
 def verify(db: Connection, session: Session) -> Verification:
@@ -129,6 +137,19 @@ def verify(db: Connection, session: Session) -> Verification:
     if session.chain in ("edited", "forged"):
         verdict = session.chain
     return Verification(session_id=session.session_id, valid=verdict == "valid", chain=verdict, records=session.events)
+
+
+def _name_late(rows: list[Json]) -> None:
+    """Give a call the name that an `emit` brought after the pipeline had scored it."""
+    if unnamed := [row for row in rows if row["step"] and (row["step"]["name"] or UNNAMED).startswith(UNNAMED)]:
+        names = {
+            row["node_id"]: emitted["data"].get("tool")
+            for row in rows
+            for emitted in (row["record"], *row["primitives"])
+            if emitted.get("type") == "ToolInvocation" and "actionType" not in emitted
+        }
+        for row in unnamed:
+            row["step"]["name"] = names.get(row["node_id"]) or row["step"]["name"]
 
 
 def _in_senders_order(rows: list[Json]) -> list[Json]:

@@ -58,6 +58,7 @@ class Agent(Shape):
     recent: Activity = Field(description="Within the window that was asked for.")
     steps_per_minute: float
     open_incidents: int
+    totals: dict[str, int] = Field(default_factory=dict, description="All that its baseline has seen.")
     warming_up: bool = True
     warm_up: WarmUp | None = Field(None, description="Null until the scoring stage has reported.")
     versions: Any = Field(default_factory=list)

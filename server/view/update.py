@@ -246,8 +246,10 @@ def _node(record: Json) -> str | None:
 
 def _identity(record: Json, body: bytes) -> int:
     """What tells a record from a repeat. A copy that differs in what a hash covers is kept, as evidence."""
-    if record.get("producer") or "invariance" in record:
+    if record.get("producer"):
         text = body
+    elif "invariance" in record:
+        text = orjson.dumps([record.get("nodeId"), record["invariance"]])
     elif "actionType" in record or (record["type"] == SPAN and "nodeId" in record):
         text = f"node {record['nodeId']}".encode()
     elif record.get("callId") and not is_fact(record):

@@ -40,9 +40,9 @@ class Api(httpx.Client):
 
 
 @contextmanager
-def serving(data, **settings):
+def serving(data, port=0, **settings):
     """A server on a thread of this process. Yields an `Api`, with the server as `.server`."""
-    with Server(Settings(data=data, port=0, **settings)) as server, Api(server.url) as api:
+    with Server(Settings(data=data, port=port, **settings)) as server, Api(server.url) as api:
         api.server = server
         yield api
 
@@ -90,3 +90,21 @@ def normal_session(session, agent="researcher"):
 def looping_session(session, tool="search", agent="researcher"):
     """It raises one critical alert."""
     return [call(session, number, tool, agent, input={"query": "again"}, output="same") for number in range(12)]
+
+
+SECRET = "sk-live0123456789abcdefghij"
+
+
+def leaky_records():
+    """A loop, with a secret in arguments, a message, status text, a stack trace and a field that nobody knows."""
+    leaks = {
+        "input": {"api_key": SECRET, "messages": [{"content": f"use {SECRET}"}]},
+        "error": {"message": f"401 for {SECRET}", "stack": f'Traceback\n  login("{SECRET}")'},
+        "statusText": f"Authorization: Bearer {SECRET}",
+    }
+    return [record | leaks for record in looping_session("leaky")]
+
+
+def files_of(folder):
+    """Every byte under a data folder. Another process reads them: closing a file here would drop SQLite's locks."""
+    return subprocess.run(["cat", *folder.glob("*.db*")], capture_output=True, check=True).stdout

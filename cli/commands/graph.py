@@ -1,0 +1,57 @@
+import click
+
+from straywatch.cli import options
+
+
+@click.command()
+@click.argument("agent_id", required=False)
+@options.broker(required=False)
+@options.endpoint()
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["text", "dot", "mermaid", "json"], case_sensitive=False),
+    default="text",
+)
+def graph(agent_id: str | None, broker: str | None, endpoint: str | None, output_format: str) -> None:
+    """Print an agent's behaviour graph: what it does, and what it does next. Without an agent, list the agents."""
+    import asyncio
+
+    import orjson
+
+    from straywatch.graph import drawing
+    from straywatch.graph.behaviour import add_up
+    from straywatch.streams import codec, kafka
+    from straywatch.streams.cluster import Cluster
+    from straywatch.streams.endpoint import Endpoint
+    from straywatch.streams.fields import Json
+    from straywatch.streams.results import AgentSnapshot, read_results
+    from straywatch.streams.text import printable
+    from straywatch.streams.topics import Topic
+
+    names: set[str] = set()
+    shards: dict[int, Json] = {}
+
+    async def read(cluster: Cluster) -> None:
+        async for batch in kafka.read_topics(cluster, Topic.RESULTS):
+            for result in (result for record in batch for result in read_results(codec.unpack(record.value))):
+                if type(result) is AgentSnapshot:
+                    names.add(result.agent_id)
+                    if result.agent_id == agent_id:
+                        shards[result.partition] = result.summary["graph"]
+
+    broker, endpoint = options.one_source(broker, endpoint)
+    if broker:
+        asyncio.run(read(Cluster.from_environment(broker)))
+    elif endpoint and agent_id:
+        shards[0] = Endpoint.from_environment(endpoint).get("agents", agent_id, "graph")
+    elif endpoint:
+        names.update(agent["agentId"] for agent in Endpoint.from_environment(endpoint).items("agents", limit=1000))
+    if agent_id is None:
+        click.echo("".join(f"{printable(name)}\n" for name in sorted(names)), nl=False)
+    elif not shards:
+        raise click.ClickException(printable(f"the workers have reported no agent {agent_id}"))
+    elif output_format == "json":
+        click.echo(orjson.dumps(add_up(list(shards.values()))))
+    else:
+        click.echo(drawing.FORMATS[output_format](add_up(list(shards.values()))), nl=False)

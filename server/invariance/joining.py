@@ -1,0 +1,58 @@
+"""Brings an event and the `emit`s about it together, so that the pipeline sees the tool's name and the emit's session.
+
+They come as separate requests, in any order. Each request waits a moment for the others before it is passed on, and is
+answered only then, so nothing that has been acknowledged is held here. What comes too late is joined when it is read.
+"""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from straywatch.server.invariance.records import stand_in_name
+from straywatch.streams.fields import Json
+
+HOLD_S = 0.25
+
+_MAX_NODES = 20_000
+
+
+@dataclass
+class _Node:
+    tool: str | None = None
+    owner: Json | None = None
+    passed_on: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Joiner:
+    def __init__(self, submit: Callable[[Json], Awaitable[None]]) -> None:
+        self._submit = submit
+        self._nodes: OrderedDict[str, _Node] = OrderedDict()
+
+    async def take_event(self, record: Json) -> None:
+        node = self._node(record["nodeId"])
+        node.owner = {name: record[name] for name in ("sessionId", "agentId", "timestamp")}
+        try:
+            await asyncio.sleep(HOLD_S)  # All wait alike, named or not, so that they keep their order.
+            if record["actionType"] == "ToolInvocation":
+                record.setdefault("tool", node.tool or stand_in_name(record))
+            await self._submit(record)
+        finally:
+            node.passed_on.set()
+
+    async def take_behaviour(self, record: Json) -> None:
+        node = self._node(record["nodeId"])
+        if record["type"] == "ToolInvocation":
+            node.tool = node.tool or record["data"].get("tool")
+        if node.owner is None:
+            await asyncio.sleep(HOLD_S)
+        if node.owner:
+            await node.passed_on.wait()
+            record |= node.owner
+        await self._submit(record)
+
+    def _node(self, node_id: str) -> _Node:
+        node = self._nodes.setdefault(node_id, _Node())
+        if len(self._nodes) > _MAX_NODES:
+            self._nodes.popitem(last=False)
+        return node

@@ -1,0 +1,110 @@
+import pytest
+from click.testing import CliRunner
+
+from straywatch.cli.main import main
+from straywatch.server.running import ServerError
+from support.server import Api, call, serving
+
+
+@pytest.fixture
+def api_keys(tmp_path):
+    def run(*arguments):
+        result = CliRunner().invoke(main, ["api-keys", *arguments, "--data", tmp_path / "data"])
+        return result.output.strip()
+
+    return run
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "rebound.example"},
+        {"Host": "localhost.example"},
+        {"Origin": "https://other.example"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "script"},
+        {"Sec-Fetch-Site": "same-site", "Sec-Fetch-Dest": "empty"},
+    ],
+)
+def test_another_sites_page_can_neither_read_nor_post(api, headers):
+    posted = api.post("/records", json=call("s", 1), headers=headers)
+
+    assert posted.status_code == api.get("/sessions", headers=headers).status_code == 403
+    assert api.items("/sessions") == []
+
+
+def test_the_servers_own_pages_and_links_to_them_pass(api):
+    link = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"}
+
+    assert api.post("/records", json=[], headers={"Origin": api.url}).status_code == 200
+    assert api.get("/status", headers={"Host": "[::1]:4318", "Sec-Fetch-Site": "same-origin"}).status_code == 200
+    assert api.get(f"{api.url}/docs", headers=link).status_code == 200
+    assert api.post("/records", json=[], headers=link).status_code == 403
+
+
+def test_any_address_but_loopback_refuses_to_start_without_keys(tmp_path):
+    with pytest.raises(ServerError, match="needs API keys"), serving(tmp_path, host="0.0.0.0"):
+        pass
+
+
+def test_a_second_server_cannot_share_the_folder(api, tmp_path):
+    with pytest.raises(ServerError, match="another server"), serving(tmp_path / "data"):
+        pass
+
+
+def test_each_key_has_its_own_rights(api, api_keys):
+    def allowed(key):
+        requests = [("POST", "/records"), ("GET", "/alerts"), ("GET", "/sessions"), ("DELETE", "/sessions/s/values")]
+        return [api.request(*request, json=[], headers=bearer(key)).is_success for request in requests]
+
+    assert allowed(api_keys("create", "collector", "--right", "ingest")) == [True, False, False, False]
+    assert allowed(api_keys("create", "agents")) == [True, True, False, False]
+    assert allowed(api_keys("create", "on-call", "--right", "read")) == [False, True, True, False]
+    assert allowed(api_keys("create", "root", "--right", "admin")) == [True] * 4
+    assert allowed("guess") == [False] * 4
+
+
+def test_with_keys_every_route_that_holds_data_needs_one(api, api_keys):
+    api_keys("create", "agents")
+    paths = api.get(f"{api.url}/openapi.json").json()["paths"]
+
+    unguarded = {
+        (method, path)
+        for path, methods in paths.items()
+        for method in methods
+        if api.request(method, api.url + path).status_code != 401
+    }
+
+    assert unguarded == {("get", "/healthz"), ("get", "/v1/access"), ("delete", "/v1/access")}
+
+
+def test_a_key_is_stored_hashed_and_revoking_it_ends_its_streams(api, api_keys, tmp_path):
+    key = api_keys("create", "on-call", "--right", "read")
+
+    assert key.encode() not in (tmp_path / "data" / "api-keys.json").read_bytes()
+    assert api_keys("list").split()[:2] == ["on-call", "read"]
+    assert "already" in api_keys("create", "on-call")
+    with api.stream("GET", "/stream", headers=bearer(key)) as stream:
+        api_keys("revoke", "on-call")
+        assert b"event: ready" in stream.read()
+    assert api.get("/status", headers=bearer(key)).status_code == api.get("/status").status_code == 401
+
+
+def test_signing_in_gives_a_cookie_that_other_sites_cannot_use(api, api_keys):
+    key = api_keys("create", "on-call", "--right", "read")
+    with Api(api.url) as browser:
+        assert browser.read("/access") == {"needsKey": True, "name": None, "rights": []}
+
+        cookie = browser.post("/access", headers=bearer(key)).headers["Set-Cookie"]
+
+        assert "HttpOnly" in cookie
+        assert browser.read("/access")["rights"] == ["alerts", "read"]
+        assert browser.get("/sessions").status_code == 200
+        assert browser.get("/sessions", headers={"Sec-Fetch-Site": "same-site"}).status_code == 403
+        browser.delete("/access")
+        assert browser.get("/sessions").status_code == 401

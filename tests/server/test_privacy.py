@@ -1,0 +1,107 @@
+"""What the store keeps, and for how long."""
+
+import asyncio
+
+import pytest
+
+from straywatch.graph import hashing
+from straywatch.server.settings import Retention
+from support.sdk import Recorder
+from support.server import SECRET, Clock, call, files_of, leaky_records, looping_session, normal_session, serving
+from support.waiting import eventually
+
+DAY_MS = 86_400_000
+
+
+def captured_session(text):
+    with Recorder(mode="DEV") as recorder, recorder.sw.session("researcher", text, session_id="s"):
+        recorder.sw.trace("search", lambda: text, input={"query": text})
+    return list(recorder._records)
+
+
+def trim(api):
+    asyncio.run_coroutine_threadsafe(api.server.hub.trim(), api.server.loop).result()
+
+
+def test_no_secret_reaches_the_store_the_alerts_or_the_logs(tmp_path, caplog):
+    with serving(tmp_path, keep_values=True) as api:
+        receipt = api.post("/records", json=[*leaky_records(), {"type": SECRET, "timestamp": SECRET}])
+        replies = [receipt, api.get("/alerts"), api.get("/sessions/leaky/events")]
+
+        assert replies[1].json()["items"]
+        assert "[redacted]" in replies[2].text
+        assert SECRET not in "".join(reply.text for reply in replies) + caplog.text
+        assert SECRET.encode() not in files_of(tmp_path)
+
+
+@pytest.mark.parametrize("binds_values", [True, False])
+def test_scrubbing_a_chained_record_is_not_taken_for_tampering(tmp_path, binds_values):
+    record = call("s", 1, producer="p", input={"password": SECRET})
+    if binds_values:
+        record["valuesHash"] = hashing.values_hash(record)
+    with serving(tmp_path, keep_values=True) as api:
+        api.send_records([record | {"hash": hashing.record_hash(record)}])
+
+        assert api.items("/alerts") == []
+        assert api.read("/sessions/s/verify")["chain"] == ("valid" if binds_values else "unchained")
+        assert SECRET.encode() not in files_of(tmp_path)
+
+
+def test_other_senders_values_are_scored_and_not_kept(tmp_path):
+    extras = {"input": "private", "output": "private", "note": "private", "data": {"tool": "t", "goal": "private"}}
+    with serving(tmp_path) as api:
+        api.send_records([record | extras for record in looping_session("s")] + normal_session("s")[-1:])
+
+        assert len(api.items("/alerts")) == 1
+        assert "private" not in api.get("/sessions/s/events").text
+    assert b"private" not in files_of(tmp_path)
+
+
+def test_erasing_removes_a_sessions_values_for_good_and_it_still_verifies(tmp_path):
+    records = captured_session("the user's own words")
+    with serving(tmp_path) as api:
+        api.send_records(records)
+        assert "own words" in api.get("/sessions/s/events").text
+
+        api.delete("/sessions/s/values").raise_for_status()
+
+        assert b"own words" not in files_of(tmp_path)
+    with serving(tmp_path) as api:
+        api.send_records(records)
+
+        assert "own words" not in api.get("/sessions/s/events").text
+        assert api.read("/sessions/s")["erased"]
+        assert api.read("/sessions/s/verify")["valid"]
+
+
+def test_a_session_goes_whole_once_it_has_been_quiet_too_long_but_a_waiting_run_stays(tmp_path):
+    def facts(run_id, *kinds):
+        common = {"sessionId": "old", "agentId": "gone", "runId": run_id, "timestamp": 1}
+        return [{"type": kind, "seq": seq, **common} for seq, kind in enumerate(kinds, 1)]
+
+    with serving(tmp_path, clock=(clock := Clock()), retention=Retention(days=2)) as api:
+        api.send_records([*looping_session("old", agent="gone"), call("long", 0)])
+        api.send_records(facts("waits", "RUN_STARTED", "WAIT_STARTED") + facts("done", "RUN_STARTED", "RUN_COMPLETED"))
+        clock.ahead_ms += 3 * DAY_MS
+        api.send_records([call("long", 1)])
+        eventually(lambda: not api.items("/incidents", open=True, q="search"))
+
+        trim(api)
+
+        assert [(one["sessionId"], one["events"]) for one in api.items("/sessions")] == [("long", 2)]
+        assert [agent["agentId"] for agent in api.items("/agents")] == ["researcher"]
+        assert api.items("/alerts", until=clock() - DAY_MS) == api.items("/incidents", q="search") == []
+        assert (api.read("/runs/waits")["status"], api.get("/runs/done").status_code) == ("waiting", 404)
+        assert api.read("/status")["evicted"]["events"] == 16
+
+
+def test_the_oldest_sessions_make_way_when_the_store_is_full(tmp_path):
+    with serving(tmp_path, keep_values=True, retention=Retention(max_bytes=4 * 2**20)) as api:
+        api.send_records([call(f"s{n}", 0, metadata="x" * 20_000) for n in range(400)])
+
+        trim(api)
+
+        kept = [session["sessionId"] for session in api.items("/sessions", limit=1000)]
+
+        assert 50 < len(kept) < 250
+        assert kept == [f"s{399 - n}" for n in range(len(kept))]
