@@ -63,6 +63,12 @@ class _ConsumerThread(stock.AIOKafkaConsumerThread):
         for tp in consumer.assignment() & positions.keys():
             consumer.seek(tp, positions[tp])
 
+    def pause_only(self, paused: set[TopicPartition]) -> None:
+        consumer = self._ensure_consumer()
+        if consumer.assignment():
+            consumer.resume(*consumer.paused() - paused)
+            consumer.pause(*consumer.assignment() & paused)
+
 
 class _Consumer(stock.Consumer):
     logger = _FAUST_LOGGER
@@ -72,9 +78,9 @@ class _Consumer(stock.Consumer):
 
     async def perform_seek(self) -> None:
         """Resume where the state stands. Faust would go to the group's offsets, which lag behind it and can expire."""
-        assert isinstance(self.app, App) and isinstance(self._thread, _ConsumerThread)
+        assert isinstance(self.app, App)
         self._read_offset.clear()
-        await self._thread.call_thread(self._thread.seek_all, self.app.positions())
+        await self._thread.call_thread(self.app._consumer_thread.seek_all, self.app.positions())
 
 
 class _Transport(stock.Transport):
@@ -121,13 +127,22 @@ class App(faust.App):
         )
         self.transport = _Transport(self.conf.broker_consumer, self)
 
+    @property
+    def _consumer_thread(self) -> _ConsumerThread:
+        assert isinstance(self.consumer, _Consumer) and isinstance(self.consumer._thread, _ConsumerThread)
+        return self.consumer._thread
+
     def _create_directories(self) -> None:
         """There are no tables, so nothing goes to disk."""
 
+    def pause_only(self, paused: set[TopicPartition]) -> None:
+        """Fetch from every partition but these. Faust's own pause would only stop taking what was fetched."""
+        thread = self._consumer_thread
+        thread.thread_loop.call_soon_threadsafe(thread.pause_only, paused)
+
     def progress(self, tp: TopicPartition) -> Progress | None:
         """None until the partition has been fetched from, and while the group rebalances."""
-        assert isinstance(self.consumer, _Consumer)
-        consumer = self.consumer._thread._ensure_consumer()
+        consumer = self._consumer_thread._ensure_consumer()
         subscription = consumer._subscription.subscription
         state = subscription and subscription.assignment and subscription.assignment.state_value(tp)
         if not state or state.highwater is None or (position := state._position) is None:

@@ -10,6 +10,7 @@ from straywatch.streams.topics import Topic
 _LOG_APPEND_TIME = 1
 _OUTAGE_MS = 60_000
 _GRACE_MS = 30_000
+_BACKLOG_MS = 10_000
 
 
 class Partition:
@@ -51,6 +52,16 @@ class Partition:
         if self._heard_ms and at_ms > self._heard_ms + _OUTAGE_MS:
             self._hold_until_ms = at_ms + _GRACE_MS
         self._heard_ms = max(self._heard_ms, at_ms)
+
+    def ahead_of(self, topic: Topic) -> set[Topic]:
+        """The inputs that should wait for this one, which has more to read.
+
+        In a backlog the smaller topic would race ahead, and its records be forgotten before their fellows came.
+        """
+        reached_ms = self._reached_ms[topic]
+        if not 0 < reached_ms < self._heard_ms - _BACKLOG_MS:
+            return set()
+        return {other for other, at_ms in self._reached_ms.items() if at_ms > reached_ms}
 
     def advance(self, out: Outputs) -> None:
         if self._heard_ms >= self._hold_until_ms:

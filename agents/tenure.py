@@ -42,13 +42,14 @@ class Input:
     position: int = -1
     still_ticks: int = 0
     lag: int = 0
+    paused: bool = False
 
     def see(self, position: int, known: Progress) -> None:
         self.lag = max(known.readable - position, 0)
-        self.still_ticks = self.still_ticks + 1 if self.lag and position == self.position else 0
+        self.still_ticks = self.still_ticks + 1 if self.lag and position == self.position and not self.paused else 0
         self.position = position
         if not self.still_ticks:
-            self.worked_ms = known.as_of_ms
+            self.worked_ms = max(self.worked_ms, wall_ms() if self.paused else known.as_of_ms)
 
 
 @dataclass
@@ -58,6 +59,13 @@ class Held:
     partition: Partition
     log: CheckpointLog
     inputs: dict[Topic, Input]
+
+    def pace(self) -> None:
+        """Keep the inputs abreast. None waits for one that is not moving."""
+        moving = [topic for topic, one in self.inputs.items() if one.lag and one.still_ticks < _BUSY_PATIENCE_TICKS]
+        ahead = {other for topic in moving for other in self.partition.ahead_of(topic)}
+        for topic, one in self.inputs.items():
+            one.paused = topic in ahead
 
 
 class Tenure:
@@ -75,6 +83,10 @@ class Tenure:
     @property
     def positions(self) -> dict[TopicPartition, int]:
         return {h.inputs[t].tp: at for h in self.held.values() for t, at in h.partition.positions.items()}
+
+    @property
+    def paused(self) -> set[TopicPartition]:
+        return {one.tp for held in self.held.values() for one in held.inputs.values() if one.paused}
 
     @property
     def worked_ms(self) -> int:
@@ -96,6 +108,8 @@ class Tenure:
         async with asyncio.TaskGroup() as tasks:
             for slot in slots - self.held.keys():
                 tasks.create_task(self._restore(slot))
+        if slots != self.held.keys():  # A task group says nothing of a task that a library has cancelled.
+            raise ConnectionAbortedError("a restore was cut short")
 
     async def apply(self, slot: Slot, topic: Topic, batch: list[ConsumerRecord]) -> None:
         """Take one fetch, after whatever Faust skipped before it."""
@@ -125,6 +139,7 @@ class Tenure:
                 elif one.position < known.handed_over and one.still_ticks >= patience:
                     await self._read_gap(slot, held, topic, known.handed_over)
             if self.held.get(slot) is held:
+                held.pace()
                 partition.advance(self.outbox.out)
         await self.outbox.deliver(results=True)
 

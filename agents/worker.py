@@ -169,6 +169,7 @@ class Worker:
         if self._ready.is_set() and (tenure := self.tenure):
             async with self._guard(tenure):
                 await tenure.tick(self.app.progress)
+                self.app.pause_only(tenure.paused)
                 self._worked_ms = tenure.worked_ms
         elif asyncio.get_running_loop().time() >= self._retry_at:
             await self._restore()

@@ -72,14 +72,20 @@ async def stop(client: Any) -> None:
     try:
         async with asyncio.timeout(_STOP_TIMEOUT_S):
             await (client.stop() if hasattr(client, "stop") else client.close())
-    except (KafkaError, TimeoutError):
+    except (KafkaError, TimeoutError, asyncio.CancelledError) as error:
         if isinstance(client, AIOKafkaProducer):
             # Left running, its sender would deliver old records whenever the broker came back.
-            client._sender.sender_task.cancel()
+            if sender := client._sender.sender_task:
+                sender.cancel()
             client._message_accumulator.fail_all(KafkaError("the producer has been closed"))
             await client.client.close()
         else:
+            if fetcher := getattr(client, "_fetcher", None):
+                fetcher._fetch_task.cancel()
             await client._client.close()
+        # A consumer cancels its own tasks, and lets the error out if one of them had yet to start.
+        if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+            raise
 
 
 @asynccontextmanager

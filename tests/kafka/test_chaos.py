@@ -1,0 +1,18 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.timeout(600)
+def test_one_fault_of_each_kind_loses_nothing(kafka_jars):
+    command = [sys.executable, "-m", "chaos", "--seed", "1"]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, text=True) as run:
+        try:
+            report = run.communicate()[0]
+        finally:
+            run.terminate()
+    assert run.returncode == 0, report
+    for line in ("17  faults", " 0  lost", " 0  counted twice", " 0  planted missing"):
+        assert line in report
