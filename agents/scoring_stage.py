@@ -118,7 +118,8 @@ class ScoringStage(Stage):
         if step.source != REPEATABLE:
             self._count(step, visit, baseline, out)
 
-        findings, score = list[Finding](), 0.0
+        findings: list[Finding] = []
+        score = 0.0
         if kind == "start":
             baseline.begin(visit, *step.detail)
         elif kind != "finding":
@@ -144,7 +145,7 @@ class ScoringStage(Stage):
         if step.kind in _CALLS:
             tally.calls += 1
             tally.errors += step.error is not None
-            tally.tokens = min(tally.tokens + step.input_tokens + step.output_tokens, 2**62)
+            tally.tokens += step.input_tokens + step.output_tokens
         if step.arrived_ms > baseline.pulse.last_ms:
             baseline.pulse.beat(step.arrived_ms)
         if version := step.agent_version:

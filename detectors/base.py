@@ -18,13 +18,15 @@ class Visit:
 
     goal: list[str] = field(default_factory=list)
     """Digests of the goal's words."""
-    goal_weights: list[tuple[str, float]] = field(default_factory=list)
+    goal_weights: dict[str, float] = field(default_factory=dict)
     goal_is_new: bool = False
     """Whether the goal has a word that no earlier goal had."""
     started: bool = False
     version: str | None = None
     label: str = START
     """The behaviour graph's label for the step being scored."""
+    along: float = 0.0
+    """How many normal sessions have gone from the end of `path` to `label`."""
     path: list[str] = field(default_factory=lambda: [START])
     steps: list[Step] = field(default_factory=list)
     """The steps that have yet to be learnt."""

@@ -30,7 +30,8 @@ class Tally:
     sessions: int = 0
     calls: int = 0
     errors: int = 0
-    tokens: int = 0
+    tokens: float = 0.0
+    """A float, so that absurd counts cannot outgrow what JSON holds."""
     alerts: int = 0
 
 
@@ -98,18 +99,24 @@ class Baseline:
 
     def score(self, step: Step, visit: Visit, lowest_threshold: float, findings: list[Finding]) -> float:
         """Add what may alert to `findings`, return the highest of the other scores, and add the step to the visit."""
-        kind, highest = step.kind, 0.0
-        visit.label = label = f"{kind}:{step.name}"
+        kind, graph, path = step.kind, self.paths.graph, visit.path
+        if kind != "end":
+            visit.label = f"{kind}:{step.name}"
+            visit.along = graph.walk(None if kind == "model" else path[-1], visit.label)
+            visit.steps.append(step)
+        highest = 0.0
         for detector in self._by_kind[kind]:
             if rarity := detector.score(step, visit):
-                score = to_score(squash(rarity) if self.changes.is_settling(visit.version) else rarity)
-                if score >= lowest_threshold:
+                if self.changes.settling and self.changes.is_settling(visit.version):
+                    rarity = squash(rarity)
+                if (score := to_score(rarity)) >= lowest_threshold:
                     findings.append(detector.explain(step, visit, score))
                 elif score > highest:
                     highest = score
-        if kind != "end":
-            visit.steps.append(step)
-            self._walk(step, visit, label)
+        for option in step.detail if kind == "decision" else ():
+            graph.pass_over(path[-1], f"decision:{option}")
+        if kind != "model" and kind != "end":
+            path.append(visit.label)
         return highest
 
     def learn(self, visit: Visit) -> None:
@@ -136,14 +143,3 @@ class Baseline:
             "usualLatencyMs": self.latency.usual_values(),
             "graph": self.paths.graph.as_json(),
         }
-
-    def _walk(self, step: Step, visit: Visit, label: str) -> None:
-        graph, previous = self.paths.graph, visit.path[-1]
-        if step.kind == "model":
-            graph.walk(None, label)
-            return
-        graph.walk(previous, label)
-        visit.path.append(label)
-        if step.kind == "decision":
-            for option in step.detail:
-                graph.pass_over(previous, f"decision:{option}")

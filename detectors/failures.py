@@ -35,7 +35,8 @@ class Record:
 
 
 def _failed(step: Step) -> bool:
-    return step.error is not None or (step.kind == "constraint" and step.detail is False)
+    """A constraint that did not pass, whose detail is False, counts as a failure."""
+    return step.error is not None or step.detail is False
 
 
 @dataclass
@@ -48,9 +49,10 @@ class Failures:
     tools: dict[str, Record] = field(default_factory=dict)
 
     def score(self, step: Step, visit: Visit) -> float:
-        failed, record = _failed(step), self.tools.get(step.name)
-        if not (failed or (record and record.nats)):
+        record = self.tools.get(step.name)
+        if step.error is None and step.detail is not False and not (record and record.nats):
             return 0.0
+        failed = _failed(step)
         record = record or self._add(step.name)
         usual = record.share
         raised = usual + (1 - usual) * (0.9 if record.usual.count < 100 else 0.35)
@@ -79,7 +81,7 @@ class Failures:
                 record = self.tools.get(step.name) or self._add(step.name)
                 # Failures that may be the start of an outage must not raise the usual share ahead of the alert.
                 if record.nats < _SUSPECT_NATS or record.nats >= _ALERT_NATS:
-                    record.usual.update(float(_failed(step)))
+                    record.usual.update(_failed(step))
 
     def _add(self, name: str) -> Record:
         prune(self.tools, MAX_TOOLS - 1, lambda record: record.usual.count)

@@ -6,12 +6,14 @@ from math import log
 
 from straywatch.graph.bounds import prune
 
+TELLING_WORDS = 8
 MAX_HABITS = 512
 MAX_WORDS = 2048
 MAX_WORDS_PER_HABIT = 512
 
 _FADE_AT_SESSIONS = 4000
-_MAX_SURPRISE_NATS = 5.0  # Rarer than 1 in 150 is as rare as it gets.
+_RAREST = 1 / 150
+_LOG_RAREST = log(_RAREST)
 
 
 @dataclass
@@ -22,6 +24,9 @@ class Habit:
     with_word: dict[str, float] = field(default_factory=dict)
 
 
+_UNKNOWN = Habit()
+
+
 @dataclass
 class Habits:
     """Goal words are digests. If they never match, because senders' keys differ, only the overall rates are left."""
@@ -30,25 +35,26 @@ class Habits:
     words: dict[str, float] = field(default_factory=dict)
     habits: dict[str, Habit] = field(default_factory=dict)
 
-    def weigh(self, goal: list[str]) -> list[tuple[str, float]]:
-        """What one earlier session with each word counts for. Rare words say most about what to expect."""
+    def weigh(self, goal: list[str]) -> dict[str, float]:
+        """What one earlier session with each telling word counts for. The rarest say most about what to expect."""
         counts, sessions = self.words, self.sessions + 1
-        known = [(word, n, log(sessions / n) ** 2) for word in goal if (n := counts.get(word))]
-        total = sum([rarity for _, _, rarity in known])
-        return [(word, rarity / total / (n + 1)) for word, n, rarity in known] if total else []
+        telling = sorted(filter(counts.__contains__, goal), key=counts.__getitem__)[:TELLING_WORDS]
+        rarities = [log(sessions / counts[word]) ** 2 for word in telling]
+        total = sum(rarities)
+        return {word: rarity / total / (counts[word] + 1) for word, rarity in zip(telling, rarities, strict=True)}
 
     def count(self, key: str) -> float:
         return habit.sessions if (habit := self.habits.get(key)) else 0.0
 
-    def surprise(self, key: str, weights: list[tuple[str, float]]) -> float:
+    def surprise(self, key: str, weights: dict[str, float]) -> float:
         """From 0, for what such goals always lead to, to 1."""
-        habit = self.habits.get(key) or Habit()
+        habit = self.habits.get(key) or _UNKNOWN
         chance = prior = (habit.sessions + 0.5) / (self.sessions + 1)
         if weights:
             chance, together = 0.0, habit.with_word
-            for word, weight in weights:
+            for word, weight in weights.items():
                 chance += weight * (together.get(word, 0.0) + prior)
-        return min(-log(chance) / _MAX_SURPRISE_NATS, 1.0) if chance < 1 else 0.0
+        return 0.0 if chance >= 1 else log(chance) / _LOG_RAREST if chance > _RAREST else 1.0
 
     def learn(self, goal: list[str], keys: Iterable[str], weight: float) -> None:
         self.sessions += weight

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from math import expm1, log1p
+from operator import attrgetter
 from typing import ClassVar
 
 from straywatch.detectors.base import Visit
@@ -34,6 +35,8 @@ class _Measure:
     """Flags one call that is far out, or a run of calls that are all high."""
 
     name: ClassVar[str]
+    kinds: ClassVar[frozenset[Kind]]
+    measure: ClassVar["staticmethod[[Step], float | None]"]
     unit: ClassVar[str]
     verb: ClassVar[str]
     negligible: ClassVar[float]
@@ -42,17 +45,15 @@ class _Measure:
     gauges: dict[str, Gauge] = field(default_factory=dict)
     calibration: Calibration = field(default_factory=Calibration)
 
-    @staticmethod
-    def measure(step: Step) -> float | None:
-        raise NotImplementedError
-
     def score(self, step: Step, visit: Visit) -> float:
-        value, gauge = self.measure(step), self.gauges.get(step.name)
-        if value is None or gauge is None or not 0 <= value < _ABSURD or gauge.usual.count < _MIN_CALLS:
+        value = self.measure(step)
+        if value is None or not 0 <= value < _ABSURD or step.error:
             return 0.0
-        usual = gauge.usual
-        high = (log1p(value / self.negligible) - usual.mean) / max(usual.deviation, _MIN_DEVIATION)
-        level = gauge.level.update(min(high, _CLIP) if high > -_CLIP else -_CLIP)
+        if (gauge := self.gauges.get(step.name)) is None or (usual := gauge.usual).count < _MIN_CALLS:
+            return 0.0
+        deviation = usual.deviation if usual.deviation > _MIN_DEVIATION else _MIN_DEVIATION
+        high = (log1p(value / self.negligible) - usual.mean) / deviation
+        level = gauge.level.update(_CLIP if high > _CLIP else high if high > -_CLIP else -_CLIP)
         if high < 1:
             return 0.0
         evidence = max(high, _LEVEL_WEIGHT * level)
@@ -70,16 +71,15 @@ class _Measure:
         return Finding(detector=self.name, subject=step.name, score=score, evidence=[evidence])
 
     def learn(self, visit: Visit) -> None:
-        measured = False
-        for step in visit.steps:
-            value = self.measure(step)
-            if value is not None and 0 <= value < _ABSURD:
+        gauges, measured = self.gauges, False
+        for step, value in zip(visit.steps, map(self.measure, visit.steps), strict=True):
+            if value is not None and 0 <= value < _ABSURD and step.kind in self.kinds and not step.error:
                 measured = True
-                gauge = self.gauges.get(step.name) or self.gauges.setdefault(step.name, Gauge())
                 if not visit.flagged:
+                    gauge = gauges.get(step.name) or gauges.setdefault(step.name, Gauge())
                     gauge.usual.update(log1p(value / self.negligible))
         if measured:
-            self.calibration.learn(visit.notes.pop(self.name, 0.0), visit)
+            self.calibration.learn(visit.notes.get(self.name, 0.0), visit)
             prune(self.gauges, MAX_GAUGES, lambda gauge: gauge.usual.count)
 
     def usual_values(self) -> dict[str, float]:
@@ -92,31 +92,22 @@ class _Measure:
 @dataclass
 class Latency(_Measure):
     name = "latency"
-    kinds: ClassVar[frozenset[Kind]] = frozenset({"tool", "model", "node"})
+    kinds = frozenset({"tool", "model", "node"})
     unit, verb, negligible = "ms", "took", 200.0
-
-    @staticmethod
-    def measure(step: Step) -> float | None:
-        return None if step.error else step.duration_ms
+    measure = staticmethod(attrgetter("duration_ms"))
 
 
 @dataclass
 class Tokens(_Measure):
     name = "tokens"
-    kinds: ClassVar[frozenset[Kind]] = frozenset({"model"})
+    kinds = frozenset({"model"})
     unit, verb, negligible = "tokens", "used", 200.0
-
-    @staticmethod
-    def measure(step: Step) -> float | None:
-        return (step.input_tokens + step.output_tokens or None) if step.kind == "model" else None
+    measure = staticmethod(lambda step: step.input_tokens + step.output_tokens or None)
 
 
 @dataclass
 class Size(_Measure):
     name = "size"
-    kinds: ClassVar[frozenset[Kind]] = frozenset({"tool"})
+    kinds = frozenset({"tool"})
     unit, verb, negligible = "bytes", "returned", 2000.0
-
-    @staticmethod
-    def measure(step: Step) -> float | None:
-        return step.output_size if step.kind == "tool" else None
+    measure = staticmethod(attrgetter("output_size"))

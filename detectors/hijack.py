@@ -115,7 +115,7 @@ class Hijack:
         self.habits.learn(visit.goal, keys, _SUSPECT_WEIGHT if self.name in visit.flagged else 1.0)
         self.peaks.append(round(peak, 3))
         self.since_fit += 1
-        if self.since_fit * 10 >= len(self.peaks):
+        if self.since_fit * 5 >= len(self.peaks):
             self._fit()
 
     def start_afresh(self) -> None:
@@ -151,4 +151,4 @@ class Hijack:
     def _unlikely(self, tool: str, visit: Visit) -> float:
         surprise = self.habits.surprise(tool, visit.goal_weights)
         # The known words of a new kind of goal may mislead, so a tool in common use gets the benefit of the doubt.
-        return _NEW_GOAL_SHARE * min(surprise, self.habits.surprise(tool, [])) if visit.goal_is_new else surprise
+        return _NEW_GOAL_SHARE * min(surprise, self.habits.surprise(tool, {})) if visit.goal_is_new else surprise

@@ -8,6 +8,7 @@ from pydantic_core import core_schema
 from river import stats
 
 _MEMORY = 4000
+_BATCH_SHARE = 50
 _LEVEL_FADING = 0.1
 
 
@@ -24,28 +25,37 @@ class _Plain:
 
 
 class Moments(_Plain):
-    """A mean and a standard deviation. Each time it has seen enough, the weight of the past is halved."""
+    """A mean and a standard deviation. Each time it has seen enough, the weight of the past is halved.
 
-    def __init__(self, count: float = 0.0, mean: float = 0.0, mean_square: float = 0.0) -> None:
-        self.count, self.mean = count, mean
+    Once a single value can hardly move them, values reach River in small batches, which costs a fraction as much.
+    """
+
+    def __init__(self, count: float = 0.0, mean: float = 0.0, mean_square: float = 0.0, *held: float) -> None:
         self._mean, self._square = stats.Mean(), stats.Mean()
+        self.count = self.mean = self.deviation = 0.0
         if count:
-            self._mean.update(mean, count)
-            self._square.update(mean_square, count)
-        self.deviation = sqrt(max(mean_square - mean * mean, 0.0))
+            self._take(count, mean, mean_square)
+        self._held, self._held_sum, self._held_squares = held or (0.0, 0.0, 0.0)
 
     def update(self, value: float) -> None:
-        self._mean.update(value)
-        self._square.update(value * value)
-        self.count += 1
-        self.mean = mean = self._mean.get()
-        variance = self._square.get() - mean * mean
-        self.deviation = sqrt(variance) if variance > 0 else 0.0
-        if self.count >= _MEMORY:
-            Moments.__init__(self, self.count // 2, *self.state()[1:])
+        self._held = held = self._held + 1
+        self._held_sum += value
+        self._held_squares += value * value
+        if held * _BATCH_SHARE >= self.count:
+            self._take(held, self._held_sum / held, self._held_squares / held)
+            self._held = self._held_sum = self._held_squares = 0.0
+            if self.count >= _MEMORY:
+                Moments.__init__(self, self.count // 2, self.mean, self._square.get())
 
     def state(self) -> list[float]:
-        return [self.count, self.mean, self._square.get()]
+        return [self.count, self.mean, self._square.get(), self._held, self._held_sum, self._held_squares]
+
+    def _take(self, count: float, mean: float, mean_square: float) -> None:
+        self._mean.update(mean, count)
+        self._square.update(mean_square, count)
+        self.count += count
+        self.mean = self._mean.get()
+        self.deviation = sqrt(max(self._square.get() - self.mean**2, 0.0))
 
 
 class Level(_Plain):
@@ -59,7 +69,7 @@ class Level(_Plain):
 
     def update(self, value: float) -> float:
         self._mean.update(value + self._OFFSET)
-        return self.get()
+        return self._mean.get() - self._OFFSET
 
     def get(self) -> float:
         return self._mean.get() - self._OFFSET

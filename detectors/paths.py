@@ -5,6 +5,7 @@ from math import log10
 from typing import ClassVar
 
 from straywatch.detectors.base import Visit
+from straywatch.detectors.scale import squash
 from straywatch.graph.behaviour import START, BehaviourGraph
 from straywatch.streams.steps import Evidence, Finding, Kind, Step
 
@@ -40,7 +41,7 @@ class Paths:
 
     def score(self, step: Step, visit: Visit) -> float:
         graph = self.graph
-        along = graph.sessions_along(visit.path[-1], visit.label)
+        along = visit.along
         if along > _RARE_SESSIONS:
             return 0.0
         at, sessions = graph.sessions_at(visit.label), graph.sessions + 1
@@ -51,13 +52,14 @@ class Paths:
             rarity = max(rarity, log10(sessions / (self.lone_nodes + 1) / (at + 1)) - _NODE_MARGIN)
         elif graph.sessions_at(visit.path[-1]) <= _RARE_SESSIONS:
             return 0.0  # The way back from a strange step is no news.
-        return max(rarity, 0.0)
+        # A goal with no known word at all has a digest key of its own, so there is no telling whether it is new.
+        return max(squash(rarity) if visit.goal and not visit.goal_weights else rarity, 0.0)
 
     def explain(self, step: Step, visit: Visit, score: float) -> Finding:
         what, previous, seen = _spoken(visit.label), visit.path[-1], self.graph.sessions_at(visit.label)
         if seen > _RARE_SESSIONS:
             what += " first" if previous == START else f" straight after {_spoken(previous)}"
-            seen = self.graph.sessions_along(previous, visit.label)
+            seen = visit.along
         message = f"{what} is unusual: {seen:.0f} of {self.graph.sessions:,.0f} earlier sessions did that"
         evidence = Evidence(message=message, usual=seen / max(self.graph.sessions, 1))
         return Finding(detector=self.name, subject=step.name, score=score, evidence=[evidence])
@@ -69,7 +71,7 @@ class Paths:
         graph.learn(visit.path)
         self.new_goals += visit.goal_is_new
         self.since_count += 1
-        if self.since_count * 50 >= graph.sessions and self.since_count * 100 >= len(graph.edges):
+        if self.since_count * 20 >= graph.sessions and self.since_count * 100 >= len(graph.edges):
             self.since_count = 0
             self.lone_nodes = sum(0 < use.sessions <= 1 for use in graph.nodes.values())
             self.lone_edges = sum(0 < use.sessions <= 1 for use in graph.edges.values())

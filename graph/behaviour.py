@@ -37,12 +37,14 @@ class BehaviourGraph:
     sessions: float = 0.0
     evicted: int = 0
 
-    def walk(self, previous: str | None, label: str) -> None:
-        """Count one step, and the edge that led to it."""
+    def walk(self, previous: str | None, label: str) -> float:
+        """Count one step and the edge that led to it, and return how many normal sessions have taken that edge."""
         (self.nodes.get(label) or self._add(self.nodes, label, MAX_NODES)).count += 1
-        if previous is not None:
-            key = previous + _ARROW + label
-            (self.edges.get(key) or self._add(self.edges, key, MAX_EDGES)).count += 1
+        if previous is None:
+            return 0.0
+        edge = self.edges.get(key := f"{previous}{_ARROW}{label}") or self._add(self.edges, key, MAX_EDGES)
+        edge.count += 1
+        return edge.sessions
 
     def pass_over(self, previous: str, label: str) -> None:
         for table, key, limit in ((self.nodes, label, MAX_NODES), (self.edges, previous + _ARROW + label, MAX_EDGES)):
@@ -64,9 +66,6 @@ class BehaviourGraph:
 
     def sessions_at(self, label: str) -> float:
         return node.sessions if (node := self.nodes.get(label)) else 0.0
-
-    def sessions_along(self, previous: str, label: str) -> float:
-        return edge.sessions if (edge := self.edges.get(previous + _ARROW + label)) else 0.0
 
     def as_json(self) -> dict[str, Any]:
         """The graph for display. A `habit` is `new` if no normal session took it, and `rare` if under 1% did."""
