@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from math import expm1, log1p
 from operator import attrgetter
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from straywatch.detectors.base import Visit
 from straywatch.detectors.calibration import Calibration
@@ -36,7 +36,8 @@ class _Measure:
 
     name: ClassVar[str]
     kinds: ClassVar[frozenset[Kind]]
-    measure: ClassVar["staticmethod[[Step], float | None]"]
+    measure: ClassVar[Any]
+    """Takes a step, and gives the value or None."""
     unit: ClassVar[str]
     verb: ClassVar[str]
     negligible: ClassVar[float]
@@ -94,7 +95,7 @@ class Latency(_Measure):
     name = "latency"
     kinds = frozenset({"tool", "model", "node"})
     unit, verb, negligible = "ms", "took", 200.0
-    measure = staticmethod(attrgetter("duration_ms"))
+    measure = attrgetter("duration_ms")
 
 
 @dataclass
@@ -110,4 +111,4 @@ class Size(_Measure):
     name = "size"
     kinds = frozenset({"tool"})
     unit, verb, negligible = "bytes", "returned", 2000.0
-    measure = staticmethod(attrgetter("output_size"))
+    measure = attrgetter("output_size")
