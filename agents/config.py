@@ -2,11 +2,12 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt, ValidationError
+from pydantic import Field, PositiveInt, SecretStr, ValidationError
 
 from straywatch.detectors.policy import Policy, Settings
+from straywatch.streams.alerts import Severity
 from straywatch.streams.codec import describe
 from straywatch.streams.errors import StraywatchError
 from straywatch.streams.fields import MAX_RECORD_BYTES
@@ -40,6 +41,22 @@ class Timeouts(Settings):
     accept_as_normal_s: PositiveInt = 86_400
 
 
+class Receiver(Settings):
+    """Where the server sends incidents. Only the server replaces `${NAME}`, so workers need none of the secrets."""
+
+    kind: Literal["webhook", "alertmanager", "apprise"]
+    url: SecretStr
+    secret: SecretStr | None = None
+    """What a webhook is signed with. While it is being changed, the old and the new, with a space between."""
+    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    agents: list[str] = Field(default=["*"], min_length=1)
+    """Shell-style patterns. An incident is sent if any of its agents matches one."""
+    severity: Severity = "critical"
+    """The lowest that is sent. An incident is critical exactly when it pages."""
+    resolves: bool | None = None
+    """Whether to tell of an incident's end. By default yes, unless the service would take that for a new one."""
+
+
 class Config(Policy):
     """Everything in the file. Every worker of an installation should be given the same one."""
 
@@ -47,6 +64,9 @@ class Config(Policy):
     timeouts: Timeouts = Timeouts()
     shards: dict[str, Annotated[int, Field(ge=1, le=1024)]] = Field(default_factory=dict)
     """How many partitions a very busy agent's scoring is spread over."""
+    receivers: dict[Annotated[str, Field(pattern=r"^[\w-]{1,64}$")], Receiver] = Field(default_factory=dict)
+    public_url: str | None = None
+    """Where people reach the console. Notifications link to it."""
 
 
 def load_config(path: Path | None) -> Config:

@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from straywatch.server.api import access, alerts, fleet, incidents, ingest, otlp, sessions
 from straywatch.server.backend import Unavailable
 from straywatch.server.bodies import RETRY
+from straywatch.server.delivery import api as delivery
 from straywatch.server.guard import Guard
 from straywatch.server.hub import Hub
 from straywatch.server.invariance import routes as invariance
@@ -49,6 +50,7 @@ def create_app(hub: Hub) -> FastAPI:
         app.add_exception_handler(failure, _refuse)
     for router in (*_ROUTERS, invariance.router_for(hub)):
         app.include_router(router, prefix="/v1")
+    delivery.install(app, hub)
 
     @app.get("/healthz", tags=["Access"])
     async def health() -> dict[str, bool]:

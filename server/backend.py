@@ -20,6 +20,10 @@ class Backend(Protocol):
     def backlog(self) -> int:
         """Records that have been taken and are not in the view yet."""
 
+    @property
+    def has_incidents(self) -> bool:
+        """Whether the view has caught up with the incidents, so that one that it shows as open is open."""
+
     async def submit(self, records: Sequence[Json]) -> None:
         """Return once these valid records are durable, or raise `Unavailable`."""
 

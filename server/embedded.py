@@ -101,6 +101,8 @@ class Host:
 class Embedded:
     """The backend without a broker."""
 
+    has_incidents = True
+
     def __init__(self, settings: Settings, store: Store) -> None:
         self.problem: str | None = None
         self._settings, self._store = settings, store

@@ -55,6 +55,10 @@ class Follower:
         """In Kafka records, each of which may hold many."""
         return sum(max(end - self._positions.get(tp, end), 0) for tp, end in self._ends.items())
 
+    def has_read(self, topic: Topic) -> bool:
+        ends = {tp: end for tp, end in self._ends.items() if self._topics[tp.topic] is topic}
+        return bool(ends) and all(self._positions.get(tp, 0) >= end for tp, end in ends.items())
+
     async def reach(self, tp: TopicPartition, offset: int) -> None:
         """Wait until the view has this record."""
         for _ in range(_REACH_TIMEOUT_S * 50):

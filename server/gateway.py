@@ -38,6 +38,10 @@ class Gateway:
     def backlog(self) -> int:
         return self._follower.backlog
 
+    @property
+    def has_incidents(self) -> bool:
+        return self._follower.has_read(Topic.INCIDENTS)
+
     async def submit(self, records: Sequence[Json]) -> None:
         await self._send(lambda producer: publish(producer, self._cluster, records))
 

@@ -45,6 +45,8 @@ class Hub:
         """Set when the server begins to shut down, so that streams end."""
         self.tasks: list[Callable[[], Coroutine[Any, Any, None]]] = [self.backend.run, self._keep_trimming]
         """Each runs from start to shutdown. One that raises is logged and started again."""
+        self.checks: list[Callable[[], list[str]]] = []
+        """Each gives problems for the status to show."""
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -69,6 +71,7 @@ class Hub:
             problems.append("no worker has reported yet; is `straywatch worker` running?")
         elif lag_ms and lag_ms > _MAX_HEALTHY_LAG_MS:
             problems.append(f"detection is {lag_ms // 1000:,} s behind")
+        problems += [problem for check in self.checks for problem in check()]
         last_event_at, dead_letters = db.execute(
             "SELECT (SELECT at FROM events ORDER BY id DESC LIMIT 1), (SELECT count(*) FROM dead_letters)"
         ).fetchone()

@@ -32,6 +32,8 @@ class Settings:
     cluster: Cluster | None = None
     config: Config = field(default_factory=Config)
     keep_values: bool = False
+    notify: bool = True
+    """Whether to send incidents to the configured receivers."""
     retention: Retention = Retention()
     max_request_bytes: int = 64 * 2**20
     clock: Callable[[], int] = wall_clock_ms

@@ -21,6 +21,7 @@ from straywatch.cli import options
 @click.option(
     "--keep-values", is_flag=True, show_envvar=True, help="Store the arguments and results that other SDKs send."
 )
+@click.option("--notify/--no-notify", default=True, show_envvar=True, help="Send incidents to the config's receivers.")
 @click.option("--retention-days", type=click.FloatRange(0, 36_500, min_open=True), default=7.0, show_envvar=True)
 @click.option("--retention-gib", type=click.FloatRange(0, 2**20, min_open=True), default=10.0, show_envvar=True)
 @click.option("--max-request-mib", type=click.IntRange(1), default=64, show_envvar=True, help="After inflating.")
@@ -31,6 +32,7 @@ def serve(
     data: Path,
     config: Path | None,
     keep_values: bool,
+    notify: bool,
     retention_days: float,
     retention_gib: float,
     max_request_mib: int,
@@ -52,6 +54,7 @@ def serve(
         cluster=Cluster.from_environment(broker) if broker else None,
         config=load_config(config),
         keep_values=keep_values,
+        notify=notify,
         retention=Retention(retention_days, int(retention_gib * 2**30)),
         max_request_bytes=max_request_mib * 2**20,
     )

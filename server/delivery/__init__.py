@@ -1,0 +1,1 @@
+"""Tells people of incidents: signed webhooks, Alertmanager, and whatever Apprise reaches."""
