@@ -49,7 +49,12 @@ def plain_session(random, session_id, agent_id, tools):
     who = {"sessionId": session_id, "agentId": agent_id, "timestamp": 1_800_000_000_000}
     for number, tool in enumerate(tools):
         values = {"input": {"query": f"order {random.random()}"}, "output": f"The order ships on day {random.random()}"}
-        call = {"actionType": "ToolInvocation", "nodeId": f"n{number}", "tool": tool, "durationMs": random.randint(20, 90)}
+        call = {
+            "actionType": "ToolInvocation",
+            "nodeId": f"n{number}",
+            "tool": tool,
+            "durationMs": random.randint(20, 90),
+        }
         yield who | call | values
     yield who | {"type": "session.ended"}
 
@@ -88,7 +93,9 @@ def views(events):
     random = Random(2)
     with server() as (endpoint, _):
         for number in range(300):
-            endpoint.send(list(plain_session(random, f"w{number}", "wide", [f"t{random.randrange(500)}" for _ in range(30)])))
+            endpoint.send(
+                list(plain_session(random, f"w{number}", "wide", [f"t{random.randrange(500)}" for _ in range(30)]))
+            )
         endpoint.send(list(plain_session(random, "long", "patient", [f"t{step % 7}" for step in range(5000)])))
         for body in bodies_of(islice(plain_records(agents=500), events)):
             post(endpoint, body)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import click
 
@@ -28,16 +28,23 @@ def _default_data() -> Path:
     return home() / "server"
 
 
-def one_source(broker: str | None, endpoint: str | None) -> tuple[str | None, str | None]:
-    """Exactly one of the two. One that is typed wins over the other's variable."""
+class Remote(NamedTuple):
+    """Where an installation is. At most one is set."""
+
+    broker: str | None = None
+    endpoint: str | None = None
+
+
+def one_source(broker: str | None, endpoint: str | None, *, required: bool = True) -> Remote:
+    """One of the two. One that is typed wins over the other's variable."""
     if broker and endpoint:
         source = click.get_current_context().get_parameter_source
         typed = [source(name) is click.core.ParameterSource.COMMANDLINE for name in ("broker", "endpoint")]
         if typed[0] != typed[1]:
-            return (broker, None) if typed[0] else (None, endpoint)
-    if bool(broker) == bool(endpoint):
+            return Remote(broker, None) if typed[0] else Remote(None, endpoint)
+    if (broker and endpoint) or (required and not (broker or endpoint)):
         raise click.UsageError("give either --broker or --endpoint")
-    return broker, endpoint
+    return Remote(broker, endpoint)
 
 
 def endpoint(*, required: bool = False) -> Callable[[_Command], _Command]:

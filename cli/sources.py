@@ -1,4 +1,4 @@
-"""Senders' records, from files or from Kafka, for the commands that look at whole sessions."""
+"""Senders' records, from files, Kafka or a server, for the commands that look at whole sessions."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -7,8 +7,10 @@ from typing import Any
 
 import click
 
+from straywatch.cli.options import Remote
 from straywatch.streams import codec, kafka
 from straywatch.streams.cluster import Cluster
+from straywatch.streams.endpoint import Endpoint
 from straywatch.streams.fields import Json
 from straywatch.streams.files import read_records
 from straywatch.streams.records import Record
@@ -17,7 +19,7 @@ from straywatch.streams.topics import Topic
 
 
 def each_record(
-    files: Sequence[Path], broker: str | None, session_id: str | None, take: Callable[[Record, Json], object]
+    files: Sequence[Path], remote: Remote, session_id: str | None, take: Callable[[Record, Json], object]
 ) -> int:
     """Pass each valid record, checked and raw, to `take`. Report the others, and return how many they were."""
     unreadable = 0
@@ -47,10 +49,15 @@ def each_record(
                 except codec.BadRecord as error:
                     report(where, error)
 
-    if not files:
-        if not broker:
-            raise click.UsageError("give a file or --broker")
-        asyncio.run(read_kafka(Cluster.from_environment(broker)))
+    if remote.broker:
+        asyncio.run(read_kafka(Cluster.from_environment(remote.broker)))
+    elif remote.endpoint:
+        server = Endpoint.from_environment(remote.endpoint)
+        for name in [session_id] if session_id else (one["sessionId"] for one in server.items("sessions", limit=1000)):
+            for item in server.session_records(name):
+                check(item, name)
+    elif not files:
+        raise click.UsageError("give a file, --broker or --endpoint")
     for path in files:
         for entry in read_records(path):
             if entry.error:

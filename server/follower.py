@@ -79,6 +79,9 @@ class Follower:
                 self._report(f"cannot read from Kafka at {self._cluster.broker}: {type(error).__name__}")
             except sqlite3.Error as error:
                 self._report(f"the store is unavailable: {error}")
+            except Exception as error:
+                self._report(f"feeding the view raised {type(error).__name__}")
+                raise
             await asyncio.sleep(1)
 
     def _report(self, problem: str | None) -> None:

@@ -5,6 +5,7 @@ import click
 
 from straywatch import keys as store
 from straywatch.cli import options
+from straywatch.streams.endpoint import Endpoint
 
 _KEY_VARIABLE = "STRAYWATCH_SIGNING_KEY"
 
@@ -26,34 +27,40 @@ def create() -> None:
 @keys.command()
 @click.argument("public_key", required=False)
 @options.broker(required=False)
-def trust(public_key: str | None, broker: str | None) -> None:
-    """Trust a public key, by default this user's own: here, and with --broker in the workers too."""
-    _decide(public_key_of(public_key) if public_key else _own_key().public_key, broker, trusted=True)
+@options.endpoint()
+def trust(public_key: str | None, broker: str | None, endpoint: str | None) -> None:
+    """Trust a public key, by default this user's own: here, and with --broker or --endpoint in the workers too."""
+    remote = options.one_source(broker, endpoint, required=False)
+    _decide(public_key_of(public_key) if public_key else _own_key().public_key, remote, trusted=True)
 
 
 @keys.command()
 @click.argument("public_key")
 @options.broker(required=False)
-def revoke(public_key: str, broker: str | None) -> None:
+@options.endpoint()
+def revoke(public_key: str, broker: str | None, endpoint: str | None) -> None:
     """Stop trusting a public key. All that it signed becomes untrusted."""
+    remote = options.one_source(broker, endpoint, required=False)
     public_key = public_key_of(public_key)
-    if public_key not in trusted_at(None) | trusted_at(broker):
+    if public_key not in store.trusted_keys() | trusted_at(remote):
         raise click.ClickException("that key is not trusted; `straywatch keys list` shows those that are")
-    _decide(public_key, broker, trusted=False)
+    _decide(public_key, remote, trusted=False)
 
 
 @keys.command()
 @options.broker(required=False)
-def rotate(broker: str | None) -> None:
+@options.endpoint()
+def rotate(broker: str | None, endpoint: str | None) -> None:
     """Replace this user's signing key, and trust the new one. Processes pick it up when they next start.
 
     The old key stays trusted, so that what it signed still verifies. Revoke it if it has leaked.
     """
+    remote = options.one_source(broker, endpoint, required=False)
     if os.environ.get(_KEY_VARIABLE):
         raise click.ClickException(f"{_KEY_VARIABLE} would override the new key; unset it to rotate this user's")
     old, secret = _own_key(), store.SigningKey.new_secret()
     public_key = store.SigningKey.parse(secret).public_key
-    _decide(public_key, broker, trusted=True)  # First, so that a broker that is away leaves the old key in use.
+    _decide(public_key, remote, trusted=True)  # First, so that a broker that is away leaves the old key in use.
     store.write_private(store.home() / store.SIGNING_FILE, secret, replace=True)
     click.echo(f"It replaces {old.public_key}", err=True)
     click.echo(public_key)
@@ -61,11 +68,13 @@ def rotate(broker: str | None) -> None:
 
 @keys.command("list")
 @options.broker(required=False)
-def list_keys(broker: str | None) -> None:
-    """Print the public keys that are trusted here, or with --broker by the workers."""
+@options.endpoint()
+def list_keys(broker: str | None, endpoint: str | None) -> None:
+    """Print the public keys that are trusted here, or with --broker or --endpoint by the workers."""
+    remote = options.one_source(broker, endpoint, required=False)
     has_key = os.environ.get(_KEY_VARIABLE) or (store.home() / store.SIGNING_FILE).exists()
     own = _own_key().public_key if has_key else None
-    trusted = trusted_at(broker)
+    trusted = trusted_at(remote)
     for public_key in sorted(trusted | ({own} if own else set())):
         click.echo(
             f"{public_key}  {'trusted' if public_key in trusted else 'untrusted'}{'  own' * (public_key == own)}"
@@ -78,9 +87,12 @@ def public_key_of(text: str) -> str:
     return text
 
 
-def trusted_at(broker: str | None) -> set[str]:
-    """The keys that a broker's workers trust, or without one those that this user does."""
-    if not broker:
+def trusted_at(remote: options.Remote) -> set[str]:
+    """The keys that an installation trusts, or without one those that this user does."""
+    if remote.endpoint:
+        decisions = Endpoint.from_environment(remote.endpoint).get("decisions").values()
+        return {decision["publicKey"] for decision in decisions if decision["kind"] == "trust"}
+    if not (broker := remote.broker):
         return store.trusted_keys()
     import asyncio
     from contextlib import suppress
@@ -117,11 +129,15 @@ def _own_key(*, create: bool = False) -> store.SigningKey:
         raise click.ClickException(f"{path}: {error}") from error
 
 
-def _decide(public_key: str, broker: str | None, *, trusted: bool) -> None:
-    if broker:
-        _tell_workers(public_key, broker, trusted=trusted)
+def _decide(public_key: str, remote: options.Remote, *, trusted: bool) -> None:
+    if remote.broker:
+        _tell_workers(public_key, remote.broker, trusted=trusted)
+    elif remote.endpoint:
+        server = Endpoint.from_environment(remote.endpoint)
+        server.request("PUT" if trusted else "DELETE", server.target("trusted-keys", public_key))
     store.set_trusted(public_key, trusted)
-    where = f"here and at {broker}" if broker else "here; add --broker to tell the workers"
+    address = remote.broker or remote.endpoint
+    where = f"here and at {address}" if address else "here; add --broker or --endpoint to tell the pipeline"
     click.echo(f"{public_key} is {'now' if trusted else 'no longer'} trusted {where}", err=True)
 
 

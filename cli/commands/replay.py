@@ -9,11 +9,17 @@ from straywatch.cli import options
 @click.command()
 @click.argument("files", nargs=-1, type=options.INPUT_FILE)
 @options.broker(required=False)
-@click.option("--session", "session_id", help="Needed when there is more than one, and with --broker.")
+@options.endpoint()
+@click.option("--session", "session_id", help="Needed when there is more than one, and without a file.")
 @click.option("--step", "only", type=click.IntRange(min=1), help="Show this step alone, with its snapshot's context.")
 @options.output_format
 def replay(
-    files: tuple[Path, ...], broker: str | None, session_id: str | None, only: int | None, output_format: str
+    files: tuple[Path, ...],
+    broker: str | None,
+    endpoint: str | None,
+    session_id: str | None,
+    only: int | None,
+    output_format: str,
 ) -> None:
     """Step through a recorded session. In a terminal, any key shows the next step and q stops."""
     import orjson
@@ -26,10 +32,11 @@ def replay(
     def show(label: str, value: object) -> None:
         click.echo(printable(f"  {label:<12} {orjson.dumps(value).decode()}"))
 
-    if broker and not files and not session_id:
-        raise click.UsageError("--broker needs --session")
+    remote = options.Remote() if files else options.one_source(broker, endpoint, required=False)
+    if any(remote) and not session_id:
+        raise click.UsageError(f"{'--broker' if remote.broker else '--endpoint'} needs --session")
     records: list[Json] = []
-    each_record(files, broker, session_id, lambda _, raw: records.append(raw))
+    each_record(files, remote, session_id, lambda _, raw: records.append(raw))
     try:
         recording = Recording(records, session_id)
     except ReplayError as error:

@@ -18,19 +18,21 @@ _MEANINGS = {
 @click.command()
 @click.argument("files", nargs=-1, type=options.INPUT_FILE)
 @options.broker(required=False)
+@options.endpoint()
 @click.option("--session", "session_id", help="Check this session only.")
 @click.option("--trust", "also_trusted", metavar="PUBLIC_KEY", multiple=True, help="Trust this key too.")
 @options.output_format
 def verify(
     files: tuple[Path, ...],
     broker: str | None,
+    endpoint: str | None,
     session_id: str | None,
     also_trusted: tuple[str, ...],
     output_format: str,
 ) -> None:
     """Check sessions' hash chains and signatures. Exits 1 unless every session is valid.
 
-    Files are checked against this user's trusted keys, and a broker against the keys that its workers trust.
+    Files are checked against this user's trusted keys, and a broker or a server against those that it trusts.
     """
     from collections import Counter, defaultdict
 
@@ -62,8 +64,9 @@ def verify(
         if chains.fault:
             first_fault.setdefault(record.session_id, raw.get("nodeId") or raw.get("type"))
 
-    trusted = set(map(public_key_of, also_trusted)) | trusted_at(None if files else broker)
-    unreadable = each_record(files, broker, session_id, take)
+    remote = options.Remote() if files else options.one_source(broker, endpoint, required=False)
+    trusted = set(map(public_key_of, also_trusted)) | trusted_at(remote)
+    unreadable = each_record(files, remote, session_id, take)
     if not sessions:
         raise click.ClickException(printable(f"there is no session {session_id or 'to check'}"))
     verdicts: Counter[str] = Counter()

@@ -11,11 +11,12 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any, Literal, TypeAlias
 
+import orjson
 import rfc8785
 
 from straywatch.streams import codec
 from straywatch.streams.alerts import derive_id
-from straywatch.streams.fields import MAX_NAME_CHARS, Json
+from straywatch.streams.fields import MAX_NAME_CHARS, VALUE_FIELDS, Json
 
 State: TypeAlias = Literal["intact", "dated", "edited"]
 
@@ -31,18 +32,19 @@ _LINKS = ("hash", "previousHash", "contextHash")
 _DATE = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MARK = secrets.token_hex(16)
+_MAX_VALUE_BYTES = 200 * 1024  # Four of them fit a record.
 _HOUR_MS = 3_600_000
 
 
 def read_event(body: bytes) -> Json:
-    """Raises `BadRecord`. The body is at most one record's size."""
+    """Raises `BadRecord`. That SDK never retries, so a large value is left out rather than sink its event."""
     event = codec.loads(body)
     if type(event) is not dict or "actionType" not in event:
         raise codec.BadRecord("an event is a JSON object with an actionType")
     record = {name: event[name] for name in _COPIED if event.get(name) is not None}
     record.setdefault("sessionId", DEFAULT_SESSION)
     checked: Any = codec.validate(record)
-    codec.check_nesting((record.get("error"), record.get("metadata")))
+    codec.check_nesting(list(event.values()))
     record |= {"nodeId": checked.node_id, "timestamp": checked.timestamp}
     if record["sessionId"] == DEFAULT_SESSION:
         # Every agent shares this one, for ever. As one session it would never end, and could alert only once.
@@ -52,6 +54,10 @@ def read_event(body: bytes) -> Json:
         record["errorType"] = "error"
     if type(metadata := record.get("metadata")) is dict and type(cost := metadata.get("tokenCost")) is int and cost > 0:
         record["usage"] = {"inputTokens": cost}
+    for name in VALUE_FIELDS.intersection(record):
+        if (size := len(orjson.dumps(record[name]))) > _MAX_VALUE_BYTES:
+            del record[name]
+            record |= {"outputSize": size} if name == "output" else {}
     links = {name: value[:MAX_NAME_CHARS] for name in _LINKS if type(value := event.get(name)) is str}
     # JavaScript has only doubles, and keeps half an emoji. Our own parser would change both.
     return record | {"invariance": links | {"state": _check(json.loads(body, parse_int=float))}}

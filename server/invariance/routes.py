@@ -6,7 +6,7 @@ from sqlite3 import Connection
 from fastapi import APIRouter, Request
 
 from straywatch.server.api.common import found
-from straywatch.server.bodies import work_on
+from straywatch.server.bodies import check_json_size, work_on
 from straywatch.server.guard import requires
 from straywatch.server.hub import Hub
 from straywatch.server.invariance import records
@@ -17,6 +17,7 @@ from straywatch.server.view.shapes import Event
 from straywatch.streams.fields import Json
 
 MAX_NODES = 10_000
+MAX_BODY_BYTES = 8 * 2**20
 
 _OF_A_STEP = ("nodeId", "actionType", "timestamp", "durationMs", "agentId", "input", "output", "error")
 
@@ -26,7 +27,8 @@ def router_for(hub: Hub) -> APIRouter:
     joiner = Joiner(lambda record: hub.backend.submit([admit(record, limit)]))
 
     async def take(request: Request, read: Callable[[bytes], Json], join: Callable[[Json], Awaitable[None]]) -> Json:
-        async with hub.bodies.read(request, limit) as body:
+        async with hub.bodies.read(request, MAX_BODY_BYTES) as body:
+            check_json_size(body)
             await join(await work_on(body, read))
         return {"ok": True}
 

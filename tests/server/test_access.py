@@ -1,18 +1,19 @@
-import pytest
-from click.testing import CliRunner
+import json
+import shutil
+import subprocess
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
-from straywatch.cli.main import main
+import pytest
+
 from straywatch.server.running import ServerError
 from support.server import Api, call, serving
 
 
 @pytest.fixture
-def api_keys(tmp_path):
-    def run(*arguments):
-        result = CliRunner().invoke(main, ["api-keys", *arguments, "--data", tmp_path / "data"])
-        return result.output.strip()
-
-    return run
+def api_keys(tmp_path, command):
+    return lambda *arguments, **options: command("api-keys", *arguments, "--data", tmp_path / "data", **options).strip()
 
 
 def bearer(key):
@@ -35,6 +36,26 @@ def test_another_sites_page_can_neither_read_nor_post(api, headers):
     posted = api.post("/records", json=call("s", 1), headers=headers)
 
     assert posted.status_code == api.get("/sessions", headers=headers).status_code == 403
+    assert api.items("/sessions") == []
+
+
+def test_a_real_browser_cannot_be_used_against_the_server(api, tmp_path, missing):
+    if not (chromium := shutil.which("chromium")):
+        missing("needs Chromium")
+    (tmp_path / "index.html").write_text(f"""<body><script>
+        const body = JSON.stringify({json.dumps(call("s", 1))});
+        Promise.allSettled([
+          fetch("{api.url}/v1/records", {{method: "POST", mode: "no-cors", body}}), fetch("{api.url}/v1/status"),
+        ]).then((results) => document.body.textContent = results.map((result) => result.status).join(" "));
+    </script>""")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as site:
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        flags = ["--headless", "--no-sandbox", "--no-proxy-server", "--disable-background-networking"]
+        flags += [f"--user-data-dir={tmp_path / 'profile'}", "--virtual-time-budget=30000", "--dump-dom"]
+        page = subprocess.run([chromium, *flags, f"http://127.0.0.1:{site.server_port}/"], capture_output=True)
+        site.shutdown()
+
+    assert b"<body>fulfilled rejected" in page.stdout  # The post was sent and answered; the read was not allowed.
     assert api.items("/sessions") == []
 
 
@@ -88,7 +109,7 @@ def test_a_key_is_stored_hashed_and_revoking_it_ends_its_streams(api, api_keys, 
 
     assert key.encode() not in (tmp_path / "data" / "api-keys.json").read_bytes()
     assert api_keys("list").split()[:2] == ["on-call", "read"]
-    assert "already" in api_keys("create", "on-call")
+    assert "already" in api_keys("create", "on-call", exit_code=1)
     with api.stream("GET", "/stream", headers=bearer(key)) as stream:
         api_keys("revoke", "on-call")
         assert b"event: ready" in stream.read()

@@ -108,6 +108,20 @@ def test_commands_read_from_a_server(tmp_path, command):
     assert "cannot reach" in command("alerts", "--endpoint", api.url, exit_code=1)
 
 
+def test_a_signed_session_can_be_trusted_verified_and_replayed_through_a_server(api, command, monkeypatch):
+    monkeypatch.setenv("STRAYWATCH_ENDPOINT", api.url)
+    with Recorder() as recorder, recorder.sw.session("researcher", session_id="s"):
+        recorder.sw.trace("tides", lambda: "high")
+
+    assert command("verify", exit_code=1).startswith("untrusted  s")
+    command("keys", "trust")
+    assert command("verify", "--session", "s").startswith("valid      s")
+    assert api.read("/sessions/s/verify")["valid"]
+    assert "[1/1] tides" in command("replay", "--session", "s")
+    command("keys", "revoke", command("keys", "list").split()[0])
+    assert api.read("/sessions/s/verify")["chain"] == "untrusted"
+
+
 def test_a_tools_name_stays_text_in_a_drawing():
     graph = {"nodes": [{"id": 'tool:a"]; <b>\\\n'}], "edges": []}
 

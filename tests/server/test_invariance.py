@@ -31,6 +31,7 @@ trace("plain", { city: "Oban" }, { tide: "high" });
 trace("plain", { port: "Mull" }, undefined, { error: "no ferry" });
 trace("plain", { port: "Iona" }, { sails: true });
 trace("odd", { big: 1e21, small: 1e-7, wide: 2 ** 70, exact: 2 ** 60, "\\u{1F30A}": 1, "\\uFFFF": 2 }, "half \\ud83c");
+trace("large", { url: "atlas" }, "map ".repeat(500000));
 trace("dated", { on: new Date(0) }, {});
 for (const n of [1, 2]) trace("forked", { n }, { n }, { previousHash: "0" });
 for (const agentId of ["left", "right"]) trace("default", { n: 1 }, { n: 1 }, { agentId });
@@ -65,7 +66,7 @@ def test_honest_traffic_verifies_where_it_can_and_never_alerts(api, bodies):
 
     assert {name for name, proof in proofs.items() if not proof["valid"]} == {"dated"}
     assert not any("tamperedNodes" in proof for proof in proofs.values())
-    assert proofs["dated"]["unverifiableNodes"] == ["node5"]
+    assert proofs["dated"]["unverifiableNodes"] == ["node6"]
     assert [link["nodeId"] for link in proofs["plain"]["chain"]] == ["node1", "node2", "node3"]
     assert api.items("/alerts") == []
 

@@ -4,6 +4,7 @@ from urllib.parse import quote
 import pytest
 
 import straywatch
+from support.sdk import Collector
 from support.server import Clock, call, ended, looping_session, normal_session, serving
 from support.waiting import eventually
 
@@ -120,10 +121,8 @@ def test_any_id_can_be_read_back(api, name):
 
 
 def test_a_session_sent_backwards_reads_forwards_and_verifies(api):
-    records = []
-    sw = straywatch.init(
-        mode="DEV", dev_output="none", sinks=[type("Sink", (), {"write": staticmethod(records.append)})]
-    )
+    records = Collector()
+    sw = straywatch.init(mode="DEV", dev_output="none", sinks=[records])
     with sw.session("researcher", "Find tide tables", session_id="s"):
         for number in range(3):
             sw.trace(f"tool{number}", lambda: "done", input={"n": number})
@@ -136,6 +135,15 @@ def test_a_session_sent_backwards_reads_forwards_and_verifies(api):
     api.send_records([records[2] | {"tool": "other"}])
     assert api.read("/sessions/s/verify")["chain"] == "edited"
     assert [alert["detector"] for alert in api.items("/alerts")] == ["chain"]
+
+
+def test_a_clock_that_is_years_ahead_reorders_and_expires_nothing(api):
+    ahead = {"agent": "ahead", "timestamp": 4_000_000_000_000}
+    api.send_records([call("other", 0), call("s", 1), call("s", 2, **ahead), call("s", 3, **ahead), call("s", 4)])
+
+    assert [event["nodeId"] for event in api.items("/sessions/s/events")] == ["s-1", "s-2", "s-3", "s-4"]
+    assert api.read("/sessions/other")["chain"] is None  # It is still open.
+    assert api.read("/agents/ahead")["lastAt"] <= api.read("/status")["now"]
 
 
 def test_a_runs_state_comes_from_its_facts(api):
