@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -45,7 +46,11 @@ class Inputs:
                 self._console.print(printable(f"{_name(path)}: warning: {warning}"))
 
         self._bar.update(self._task, description=printable(path.name if str(path) != "-" else _name(path)))
-        return read_records(path, on_warning=warn, on_read=self._advance)
+        entries = read_records(path, on_warning=warn, on_read=self._advance)
+        if first := next(entries, None):
+            return chain([first], entries)
+        self._console.print(printable(f"{_name(path)}: warning: it holds no records"))
+        return entries
 
     def problem(self, path: Path, line: int, cause: str) -> None:
         self.problems += 1

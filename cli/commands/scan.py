@@ -10,7 +10,7 @@ from straywatch.cli import options
 @click.option("--baseline", type=options.INPUT_FILE, help="Learn from this file only.")
 @options.output_format
 @options.config
-@click.option("--fail-on-alert", is_flag=True, help="Exit 1 if any session alerts.")
+@click.option("--fail-on-alert", is_flag=True, help="Exit 1 if any session alerts, or if none could be read.")
 def scan(
     files: tuple[Path, ...], baseline: Path | None, output_format: str, config: Path | None, fail_on_alert: bool
 ) -> None:
@@ -30,7 +30,8 @@ def scan(
     from straywatch.cli.reading import Inputs
     from straywatch.cli.scan_report import Report
 
-    running, report, alerted = Scan(load_config(config)), Report(), False
+    running, report = Scan(load_config(config)), Report()
+    alerted = found = False
     gc.set_threshold(50_000, 20, 100)
 
     def summaries(inputs: Inputs) -> Iterator[Summary]:
@@ -43,12 +44,12 @@ def scan(
     rows_on_screen = output_format == "jsonl" and sys.stdout.isatty()  # A bar would be drawn over them.
     with Inputs([baseline, *files] if baseline else files, progress=not rows_on_screen) as inputs:
         for summary in summaries(inputs):
-            alerted |= summary.alerted
+            alerted, found = alerted or summary.alerted, True
             if output_format == "jsonl":
                 click.echo(orjson.dumps(summary.as_json()))
             else:
                 report.add(summary)
     if output_format == "text":
         report.print(warming_up=running.warming_up(), problems=inputs.problems)
-    if alerted and fail_on_alert:
+    if fail_on_alert and (alerted or (inputs.problems and not found)):
         raise SystemExit(1)

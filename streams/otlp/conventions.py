@@ -94,6 +94,7 @@ OUTPUT_TOKENS = (
 )
 ERROR_TYPE = ("error.type",)
 TASK_STATUS = ("gen_ai.task.status",)
+DEFERRAL = ("pydantic_ai.tool.deferral.name",)
 MESSAGES = ("gen_ai.input.messages", "ai.prompt.messages")
 FLAT_MESSAGES = ("llm.input_messages.{}.message.", "gen_ai.prompt.{}.")
 """Messages spread over many attributes. Of these, the role and the user's text are read."""

@@ -48,7 +48,7 @@ def as_record(span: RawSpan) -> tuple[Json, bool]:
     error = _type_name(attributes.first(conventions.ERROR_TYPE))
     cause = error or raised
     failed = span.status == STATUS_ERROR or error or (span.exception and span.status != STATUS_OK)
-    paused = cause in conventions.PAUSES
+    paused = cause in conventions.PAUSES or attributes.first(conventions.DEFERRAL) is not None
     if (failed or attributes.first(conventions.TASK_STATUS) == "failure") and not (
         paused or cause in conventions.JUMPS
     ):

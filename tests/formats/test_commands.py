@@ -43,9 +43,13 @@ def test_names_in_the_report_stay_text():
     assert report.count(r"[red]\x1b[2J:smile:[/x]") >= 5
 
 
-@pytest.mark.parametrize(("records", "code"), [(normal_session("calm"), 0), (looping_session("stuck"), 1), ([], 0)])
-def test_scan_fails_on_an_alert_when_asked_to(records, code):
+@pytest.mark.parametrize(("records", "code"), [(normal_session("calm"), 0), (looping_session("stuck"), 1), ([7], 1)])
+def test_scan_fails_on_an_alert_or_an_unreadable_file_when_asked_to(records, code):
     assert command("scan", "--fail-on-alert", "-", stdin=lines(records)).exit_code == code
+
+
+def test_an_empty_file_is_pointed_out():
+    assert command("scan", "--format", "jsonl", "-", stdin="\n").stderr == "<stdin>: warning: it holds no records\n"
 
 
 def test_a_trace_may_be_spread_over_files_in_any_order(tmp_path):

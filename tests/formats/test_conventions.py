@@ -156,6 +156,11 @@ def test_a_pause_for_approval_is_one_wait_and_no_error_however_long_it_lasts(sta
     assert ([step.error for step in live.steps if step.kind == "tool"], live.alerts) == ([None], [])
 
 
+def test_a_deferred_tool_is_a_wait():
+    deferred = tool("pay") | {"pydantic_ai.tool.deferral.name": "ApprovalRequired"}
+    assert [record["type"] for record in records([span(2, 1, deferred)])] == ["wait.started", "otlp.span"]
+
+
 def test_workflows_graph_nodes_and_the_making_of_an_agent_name_no_agent():
     kind = {"openinference.span.kind": "AGENT"}
     [workflow] = records([span(1, None, kind, name="Help")], scope="openinference.instrumentation.openai_agents")
