@@ -25,6 +25,10 @@ class Backlog(Generic[_Item]):
     def __len__(self) -> int:
         return self.accepted - self.finished
 
+    @property
+    def is_full(self) -> bool:
+        return len(self) >= self._max_items or self._bytes >= self._max_bytes
+
     def put(self, item: _Item, size: int, reserve: int = 0) -> bool:
         """False if there is no room. `reserve` allows that many items past the bounds."""
         waiting = self.accepted - self.finished

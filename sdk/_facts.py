@@ -1,12 +1,22 @@
 """Where facts wait until the broker has them. Unlike a trace, a fact is never given up without telling the caller."""
 
 import threading
+import time
 from collections.abc import Callable
+from hashlib import blake2b
+from typing import NamedTuple
 
+import orjson
+
+from straywatch import keys
 from straywatch._backlog import Backlog
 from straywatch._settings import Settings
+from straywatch._spool import Segment, Spool, SpoolFull
 from straywatch._stats import Stats
 from straywatch._transport import Outgoing
+
+_LOOK_EVERY_S = 30.0
+_MAX_ADOPTED = 128  # Each holds a file open.
 
 
 class Receipt:
@@ -15,52 +25,145 @@ class Receipt:
     def __init__(self) -> None:
         self.error: str | None = None
         """Why the fact is lost, if it is."""
+        self.spooled = False
+        """Whether the fact was written to disk, so that it outlives this process."""
+        self.acknowledged = False
         self._settled = threading.Event()
 
     def wait(self, timeout: float | None = None) -> bool:
         """Whether the broker has acknowledged the fact in time. With no broker set, there is nothing to wait for."""
-        return self._settled.wait(timeout) and self.error is None
+        return self._settled.wait(timeout) and self.acknowledged
 
     def settle(self, error: str | None = None) -> "Receipt":
-        self.error = error
+        self.error, self.acknowledged = error, error is None
         self._settled.set()
         return self
 
 
+class _Queued(NamedTuple):
+    outgoing: Outgoing
+    receipt: Receipt | None
+    segment: Segment | None
+    end: int
+
+
 class FactQueue:
-    """Holds facts in memory. `put` runs on the caller's thread, `take` and `done` on the sender's."""
+    """Holds facts in memory and in the spool. `put` runs on the caller's thread, `take` and `done` on the sender's."""
 
     def __init__(self, settings: Settings, stats: Stats, wake: Callable[[], None]) -> None:
-        self.backlog: Backlog[tuple[Outgoing, Receipt]] = Backlog(
-            settings.max_queue_size, settings.max_queue_bytes, wake
-        )
-        self._stats = stats
-        self._taken: list[Receipt] = []
+        self.backlog: Backlog[_Queued] = Backlog(settings.max_queue_size, settings.max_queue_bytes, wake)
+        self._settings, self._stats = settings, stats
+        self._spool = _open_spool(settings)
+        self._writing = threading.RLock()
+        self._taken: list[_Queued] = []
+        self._look_at = 0.0
 
     def put(self, key: str, data: bytes) -> Receipt:
-        receipt = Receipt()
-        if not self.backlog.put(((key, data), receipt), len(data)):
-            self._stats.count("facts_lost", "a fact is lost, because the queue is full")
-            receipt.settle("the queue is full")
+        receipt, segment, end = Receipt(), None, 0
+        with self._writing:  # The queue must have the spool's order.
+            if self.backlog.is_full:
+                return self._lose(receipt, "the queue is full")
+            try:
+                if self._spool:
+                    segment, end = self._spool.append(data)
+                    receipt.spooled = True
+            except SpoolFull:
+                return self._lose(receipt, "the spool is full")
+            except OSError as error:
+                self._stats.count("facts_unspooled", f"a fact is kept in memory only: {error}")
+            self._queue(_Queued((key, data), receipt, segment, end))
         return receipt
 
+    def recover(self) -> None:
+        """Queue what dead processes have left in the spool, as far as half the queue."""
+        self._look_at = time.monotonic() + _LOOK_EVERY_S
+        facts, size = self._settings.max_queue_size // 2, self._settings.max_queue_bytes // 2
+        for number, segment in enumerate(self._spool.orphans() if self._spool else (), 1):
+            facts, size = facts - self._adopt(segment), size - segment.size
+            if number >= _MAX_ADOPTED or min(facts, size) <= 0:
+                self._look_at = 0.0
+                break
+
     def take(self, max_bytes: int) -> list[Outgoing]:
-        """The oldest facts. If there are none, the next `put` must call `wake`."""
-        taken = self.backlog.take(max_bytes)
-        self._taken = [receipt for _, receipt in taken]
-        return [outgoing for outgoing, _ in taken]
+        """The oldest facts. If there are none, the next `put` calls `wake`."""
+        if not self.backlog and time.monotonic() >= self._look_at:
+            self.recover()
+        self._taken = self.backlog.take(max_bytes)
+        return [queued.outgoing for queued in self._taken]
 
     def done(self, count: int, error: str | None = None) -> None:
         """What was last taken is durable, or has been refused for good."""
         if error:
             self._stats.count("facts_lost", f"facts are lost: {error}", count)
-        for receipt in self._taken:
-            receipt.settle(error)
+        taken, self._taken = self._taken, []
+        for segment, end in {queued.segment: queued.end for queued in taken if queued.segment}.items():
+            segment.mark(end)
+            self._retire(segment)
+        for queued in taken:
+            if queued.receipt:
+                queued.receipt.settle(error)
         self.backlog.done(count)
 
     def close(self) -> None:
-        """The sender has stopped, and what is left will not be sent."""
-        left = [*self._taken, *(receipt for _, receipt in self.backlog.take(2**62))]
-        for receipt in left:
-            if not receipt.wait(0) and not receipt.error:
-                receipt.settle("the SDK was closed before the broker had the fact")
+        """The sender has stopped. What is in the spool stays there for the next process."""
+        with self._writing:
+            self._spool = None
+        for _, receipt, segment, _ in [*self._taken, *self.backlog.take(2**62)]:
+            if segment:
+                segment.release()
+            if receipt and segment:
+                receipt._settled.set()
+            elif receipt:
+                self._lose(receipt, "the SDK was closed before the broker had the fact")
+
+    def _queue(self, queued: _Queued) -> None:
+        self.backlog.put(queued, len(queued.outgoing[1]), reserve=2**32)  # It has been admitted already.
+
+    def _lose(self, receipt: Receipt, why: str) -> Receipt:
+        self._stats.count("facts_lost", f"a fact is lost, because {why}")
+        return receipt.settle(why)
+
+    def _adopt(self, segment: Segment) -> int:
+        try:
+            lines = segment.unsent()
+        except OSError:
+            lines = None
+        if lines is None:
+            self._stats.count("facts_unspooled", f"{segment.path} cannot be read, and is left as it is")
+            segment.release()
+            return 0
+        found = []
+        for line, end in lines:
+            try:
+                found.append(_Queued((str(orjson.loads(line)["sessionId"]), line), None, segment, end))
+            except (ValueError, LookupError, TypeError):
+                self._stats.count("facts_lost", f"a fact in {segment.path} is damaged")
+        if not found:
+            segment.remove()
+            return 0
+        segment.size = found[-1].end
+        for queued in found:
+            self._queue(queued)
+        return len(found)
+
+    def _retire(self, segment: Segment) -> None:
+        """Remove a segment that is all sent. A writer that a signal has interrupted is not waited for."""
+        if segment.sent >= segment.size and self._writing.acquire(timeout=0.1):
+            try:
+                if segment.sent >= segment.size:
+                    if self._spool and self._spool.current is segment:
+                        self._spool.current = None
+                    segment.remove()
+            finally:
+                self._writing.release()
+
+
+def _open_spool(settings: Settings) -> Spool | None:
+    """Each destination has its own, so that no fact goes to another installation."""
+    cluster, endpoint = settings.cluster, settings.endpoint
+    destination = [sorted(cluster.addresses), cluster.topic_prefix] if cluster else endpoint and endpoint.url
+    try:
+        folder = keys.home().absolute() / "spool" / blake2b(orjson.dumps(destination), digest_size=8).hexdigest()
+    except RuntimeError:  # A user with no home, whom `init` has warned.
+        return None
+    return Spool(folder, settings.max_spool_bytes) if settings.max_spool_bytes else None

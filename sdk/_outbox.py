@@ -30,6 +30,7 @@ class Outbox:
         self._sender: Sender | None = None
         self._thread: threading.Thread | None = None
         self._unstarted = threading.Lock()
+        self.facts.recover()
 
     def listen(self) -> None:
         """Ask for the fleet's alerts from now on. They come once the sender is awake."""

@@ -34,6 +34,7 @@ class Options(TypedDict, total=False):
     max_value_bytes: int
     max_queue_size: int
     max_queue_bytes: int
+    max_spool_bytes: int
     idle_timeout_s: float
     exit_timeout_s: float
     endpoint: str | None
@@ -69,6 +70,7 @@ class Settings:
     max_value_bytes: int = 64 * 1024
     max_queue_size: int = 100_000
     max_queue_bytes: int = 64 * 1024 * 1024
+    max_spool_bytes: int = 256 * 1024 * 1024
     idle_timeout_s: float = 60.0
     exit_timeout_s: float = 5.0
     cluster: Cluster | None = None
@@ -168,6 +170,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "max_value_bytes": _between(int, 64, 256 * 1024),
     "max_queue_size": _between(int, 1, 10**9),
     "max_queue_bytes": _between(int, 1024, 2**40),
+    "max_spool_bytes": _between(int, 0, 2**40),
     "idle_timeout_s": _between(float, 0, 86_400),
     "exit_timeout_s": _between(float, 0, 3600),
 }

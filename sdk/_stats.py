@@ -8,6 +8,7 @@ from straywatch._process import logger
 Trouble: TypeAlias = Literal[
     "dropped",
     "facts_lost",
+    "facts_unspooled",
     "values_erased",
     "sink_errors",
     "sink_dropped",
@@ -28,6 +29,8 @@ class Stats:
     dropped: int = 0
     """Traces that a full queue turned away, or that the other side refused for good."""
     facts_lost: int = 0
+    facts_unspooled: int = 0
+    """Facts that the disk would not take, or give back."""
     values_erased: int = 0
     """Records sent without their values, which made them too large."""
     sink_errors: int = 0

@@ -1,0 +1,144 @@
+"""Keeps facts on disk from when they are recorded until the broker has them.
+
+A process cannot know that the broker is away, or that it is about to be killed, so every fact is written. A segment
+is a header, which says how far it has been sent, and a fact on each line. Its writer holds a lock on it; the system
+lets go of that when the writer dies, and any later process may then take the segment over.
+"""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from weakref import WeakSet
+
+SEGMENT_BYTES = 1024 * 1024
+
+_HEADER = b"straywatch-spool 1 %012d\n"
+_HEADER_PATTERN = re.compile(rb"straywatch-spool 1 (\d{12})\n")
+_HEADER_BYTES = len(_HEADER % 0)
+_SUFFIX = ".facts"
+
+_held: WeakSet["Segment"] = WeakSet()
+
+
+class SpoolFull(Exception):
+    """The folder has reached its bound."""
+
+
+class Segment:
+    """One locked file. Making one raises `OSError` if another process holds it, or has just finished with it."""
+
+    def __init__(self, path: Path, flags: int = 0) -> None:
+        self.path = path
+        self.size = self.sent = _HEADER_BYTES
+        self._file = os.fdopen(os.open(path, os.O_RDWR | flags, 0o600), "r+b", buffering=0)
+        _held.add(self)
+        try:
+            _lock(self._file.fileno())
+            if not os.fstat(self._file.fileno()).st_nlink:
+                raise FileNotFoundError(path)
+        except OSError:
+            self.release()
+            raise
+
+    def append(self, data: bytes) -> int:
+        """Where the fact ends. What a failed write leaves has no line end, so it is never taken for a fact."""
+        line, at = data + b"\n", self.size
+        self.size += len(line)
+        if at == _HEADER_BYTES:
+            line, at = _HEADER % at + line, 0
+        if os.pwrite(self._file.fileno(), line, at) < len(line):
+            raise OSError("the disk is full")
+        return at + len(line)
+
+    def unsent(self) -> list[tuple[bytes, int]] | None:
+        """Each fact with where it ends, or None if the format is not ours. A line cut short was never promised."""
+        data = self._file.readall()
+        if not (header := _HEADER_PATTERN.match(data)):
+            return None if b"\n" in data else []
+        self.size = self.sent = int(header[1])
+        facts = []
+        for line in data[self.sent :].split(b"\n")[:-1]:
+            self.size += len(line) + 1
+            facts.append((line, self.size))
+        return facts
+
+    def mark(self, sent: int) -> None:
+        """A mark that is lost only has facts sent again, and readers know a repeat."""
+        self.sent = sent
+        with suppress(OSError, ValueError):
+            os.pwrite(self._file.fileno(), _HEADER % sent, 0)
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            self.path.unlink()
+        self.release()
+
+    def release(self) -> None:
+        self._file.close()
+
+
+class Spool:
+    """The folder for one destination, which all of a user's processes share. Its caller keeps threads apart."""
+
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        self.folder, self._max_bytes = folder, max_bytes
+        self.current: Segment | None = None
+        self._room = 0
+
+    def append(self, data: bytes) -> tuple[Segment, int]:
+        """Raises `SpoolFull` or `OSError`. Processes that write at once may each pass the bound by one segment."""
+        if (segment := self.current) is None or segment.size + len(data) >= self._room:
+            segment = self._begin(len(data))
+        try:
+            return segment, segment.append(data)
+        except OSError:
+            segment.size -= len(data) + 1
+            if segment.size == _HEADER_BYTES:
+                self.current = None
+                segment.remove()
+            raise
+
+    def orphans(self) -> Iterator[Segment]:
+        """Lock and yield the segments whose writers are gone, oldest first."""
+        for path in sorted(self.folder.glob(f"*{_SUFFIX}")):
+            with suppress(OSError):
+                yield Segment(path)
+
+    def _begin(self, size: int) -> Segment:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        free = self._max_bytes
+        for entry in os.scandir(self.folder):
+            with suppress(FileNotFoundError):
+                free -= entry.stat().st_size
+        if free <= _HEADER_BYTES + size:
+            raise SpoolFull
+        while True:
+            path = self.folder / f"{time.time_ns():020}-{os.urandom(4).hex()}{_SUFFIX}"
+            try:
+                self.current, self._room = Segment(path, os.O_CREAT | os.O_EXCL), min(free, SEGMENT_BYTES)
+            except (BlockingIOError, FileNotFoundError):  # Another process saw it unlocked, and took it for litter.
+                self.folder.stat()
+            else:
+                return self.current
+
+
+def _lock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        raise OSError("the spool needs flock")
+    import fcntl
+
+    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _release_all() -> None:
+    """A forked child shares its parent's locks, and would keep them after the parent's death."""
+    for segment in list(_held):
+        segment.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_release_all)
