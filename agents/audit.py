@@ -169,7 +169,7 @@ class Audit:
     def _is_excused(self, call: OpenCall) -> bool:
         """A call outside any run may be the very one that holds the wait."""
         audit = self.runs.get(call.run_id or "")
-        return not self._is_running(audit) if audit else self.is_waiting
+        return call.can_wait and (not self._is_running(audit) if audit else self.is_waiting)
 
     def _follow_fact(self, fact: Fact, audit: RunAudit, now_ms: int) -> None:
         self.has_waited |= audit.run.status == "waiting"
@@ -194,7 +194,7 @@ class Audit:
             call_id = record.call_id or (node_id and node_key(run_id, node_id))
             if call_id and not is_late and self.ended_early.pop(call_id, -1) < record.timestamp:
                 name = record.tool or record.model or node_id or ""
-                about = record.parent_node_id, run_id, node_id
+                about = record.parent_node_id, run_id, node_id, kind != "llm.call.started"
                 self.evicted += not calls.open(
                     OpenCall(call_id, name, record.agent_id, record.timestamp, now_ms, *about)
                 )

@@ -49,9 +49,11 @@ class RunAudit:
             yield consistency.seq_conflict(run.id, fact.seq)
         if fact.seq == run.latest[0]:
             self.timestamp = fact.timestamp
-        self.expects_end |= fact.type in ("RUN_STARTED", "WAIT_COMPLETED")
+        self.expects_end |= fact.type in ("RUN_STARTED", "RUN_RESUMED", "WAIT_COMPLETED")
         self.producer = self.producer or fact.producer
-        self.is_spread |= fact.producer != self.producer or fact.type.startswith(("WAIT_", "RUN_SUSPENDED"))
+        self.is_spread |= fact.producer != self.producer or fact.type.startswith(
+            ("WAIT_", "RUN_SUSPENDED", "RUN_RESUMED")
+        )
         if len(run.spans) == 1:
             self.gap = None
         elif not self.gap or self.gap[0] != run.spans[0][1] + 1:
@@ -78,7 +80,7 @@ class RunAudit:
                 yield from self._compare(_SUCCEEDED, kind, trace.node_id)
         elif trace.type in _FAILURES and trace.node_id:
             self.outcomes.tally(trace.node_id).admitted += 1
-        elif trace.type in ("workflow.completed", "workflow.failed"):
+        elif trace.type in ("workflow.completed", "workflow.failed", "workflow.cancelled"):
             self.claims_end = True
             if trace.type == "workflow.completed":
                 self.outcomes.completed = True

@@ -165,7 +165,7 @@ class SessionStage(Stage):
         if session.id in self.open.rows:
             self.open.pop(session.id)
         self.totals["sessions_forgotten"] += self.closed.put(session.id, freeze(session))
-        whole = session.ended or not session.started
+        whole = session.ended or not session.started or self._why_quiet(session) == "waiting"
         verdict = session.chains.verdict(ended=whole, trusted_keys=self.context.controls.trusted_keys)
         out.results.append(SessionVerdict("session", session.id, session.agent_id, verdict, session.ended))
         if session.id in self.audits.rows:

@@ -1,6 +1,5 @@
 """Senders' records, from files, Kafka or a server, for the commands that look at whole sessions."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,11 +7,10 @@ from typing import Any
 import click
 
 from straywatch.cli.options import Remote
-from straywatch.streams import codec, kafka
+from straywatch.streams import codec, lookup
 from straywatch.streams.cluster import Cluster
 from straywatch.streams.endpoint import Endpoint
 from straywatch.streams.fields import Json
-from straywatch.streams.files import read_records
 from straywatch.streams.records import Record
 from straywatch.streams.text import printable
 from straywatch.streams.topics import Topic
@@ -29,7 +27,7 @@ def each_record(
         unreadable += 1
         click.echo(printable(f"{where}: {why}"), err=True)
 
-    def check(item: Any, where: str) -> None:
+    def check(where: str, item: Any) -> None:
         if session_id and type(item) is dict and item.get("sessionId") != session_id:
             return
         try:
@@ -39,29 +37,14 @@ def each_record(
         else:
             take(record, item)
 
-    async def read_kafka(cluster: Cluster) -> None:
-        async for batch in kafka.read_topics(cluster, Topic.TRACES, Topic.FACTS):
-            for message in batch:
-                where = f"{message.topic}[{message.partition}]@{message.offset}"
-                try:
-                    for item in codec.split(message.value or b""):
-                        check(item, where)
-                except codec.BadRecord as error:
-                    report(where, error)
-
     if remote.broker:
-        asyncio.run(read_kafka(Cluster.from_environment(remote.broker)))
+        lookup.each_on_broker(Cluster.from_environment(remote.broker), (Topic.TRACES, Topic.FACTS), check, report)
     elif remote.endpoint:
         server = Endpoint.from_environment(remote.endpoint)
         for name in [session_id] if session_id else (one["sessionId"] for one in server.items("sessions", limit=1000)):
             for item in server.session_records(name):
-                check(item, name)
+                check(name, item)
     elif not files:
         raise click.UsageError("give a file, --broker or --endpoint")
-    for path in files:
-        for entry in read_records(path):
-            if entry.error:
-                report(f"{path}:{entry.line}", entry.error)
-            else:
-                check(entry.item, f"{path}:{entry.line}")
+    lookup.each_in_files(files, check, report)
     return unreadable

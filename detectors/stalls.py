@@ -21,6 +21,8 @@ class OpenCall:
     parent_id: str | None = None
     run_id: str | None = None
     node_id: str | None = None
+    can_wait: bool = True
+    """False for a model call, which a pause for a human does not explain."""
     reported: bool = False
 
 

@@ -12,6 +12,7 @@ import orjson
 
 from straywatch import _process, _recording, keys
 from straywatch._alerts import Subscription
+from straywatch._boundaries import Boundaries
 from straywatch._emit import Emitter
 from straywatch._event import TraceEvent
 from straywatch._facts import Receipt
@@ -79,7 +80,7 @@ def _stored(file: str, new_secret: Callable[[], str]) -> str:
         return new_secret()
 
 
-class Straywatch(Emitter):
+class Straywatch(Emitter, Boundaries):
     """Safe to share between threads and tasks, and to inherit through `fork`."""
 
     def __init__(self, setup: Setup) -> None:

@@ -8,6 +8,7 @@ from typing import Protocol, TextIO
 
 import orjson
 
+from straywatch._card import card
 from straywatch._settings import LEVELS, Level, one_of
 from straywatch.streams.fields import Json
 from straywatch.streams.text import printable
@@ -108,7 +109,10 @@ class ConsoleSink:
 
     def _branch(self, event: Json, indent: str, *, is_last: bool) -> Iterator[str]:
         yield f"{indent}{'└─' if is_last else '├─'} {describe(event)}"
-        children = self._take((event["sessionId"], event["nodeId"])) if "actionType" in event else []
+        yield from (f"{indent}{'   ' if is_last else '│  '}  {line}" for line in card(event))
+        ends_call = str(event.get("type")).endswith((".completed", ".failed"))
+        ended = event["nodeId"] if "actionType" in event else event.get("callId") if ends_call else None
+        children = self._take((event["sessionId"], ended)) if ended else []
         for child in children:
             yield from self._branch(child, indent + ("   " if is_last else "│  "), is_last=child is children[-1])
 
@@ -116,7 +120,8 @@ class ConsoleSink:
 def describe(record: Json) -> str:
     """One record on one line. Pass it through `printable` before it reaches a terminal."""
     kind = record.get("type") or record["actionType"]
-    names = [record[key] for key in ("tool", "model", "phase", "code", "runId") if record.get(key)]
+    in_run = ("nodeId" if "nodeId" in record else "workflowId",) if "runId" in record else ()
+    names = list(dict.fromkeys(record[key] for key in (*in_run, "tool", "model", "phase", "code") if record.get(key)))
     parts = [" ".join(map(str, names if record.get("actionType") == "ToolInvocation" and names else [kind, *names]))]
     parts += [f"{key}={_short(value)}" for key, value in (record.get("data") or {}).items()]
     shown = _value("", record, "input") + _value(" -> ", record, "output")

@@ -1,20 +1,21 @@
 """Finds the records of one session or run, in files or on a broker."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
-
-import orjson
+from typing import Any, Protocol, TypeAlias
 
 from straywatch.streams import codec, kafka
 from straywatch.streams.cluster import Cluster
+from straywatch.streams.endpoint import Endpoint
 from straywatch.streams.fields import Json, is_fact
 from straywatch.streams.files import read_records
 from straywatch.streams.topics import Topic
+
+Visitor: TypeAlias = Callable[[str, Any], object]
+"""Takes a place, such as a file and line, and what is there."""
 
 
 class Source(Protocol):
@@ -27,31 +28,66 @@ class Source(Protocol):
         """A run's facts, whatever their session."""
 
 
-class Files:
-    """Standard input can be read only once, so what it held is kept."""
+def each_in_files(paths: Iterable[Path], take: Visitor, report: Visitor) -> None:
+    """Pass each parsed item to `take`, and why a line cannot be parsed to `report`."""
+    for path in paths:
+        for entry in read_records(path):
+            if entry.error:
+                report(f"{path}:{entry.line}", entry.error)
+            else:
+                take(f"{path}:{entry.line}", entry.item)
 
-    def __init__(self, paths: Sequence[Path], on_problem: Callable[[Path, int, str], None]) -> None:
-        self._paths, self._on_problem = paths, on_problem
+
+def each_on_broker(
+    cluster: Cluster,
+    topics: Sequence[Topic],
+    take: Visitor,
+    report: Visitor,
+    matters: Callable[[bytes], bool] | None = None,
+) -> None:
+    """The same for whole topics. A Kafka record that `matters` turns down is not parsed."""
+
+    async def read() -> None:
+        async for batch in kafka.read_topics(cluster, *topics):
+            for message in batch:
+                if matters is None or matters(message.value or b""):
+                    where = f"{message.topic}[{message.partition}]@{message.offset}"
+                    try:
+                        for item in codec.split(message.value or b""):
+                            take(where, item)
+                    except codec.BadRecord as error:
+                        report(where, error)
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # A notebook, or an async application.
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(lambda: asyncio.run(read())).result()
+    return asyncio.run(read())
+
+
+class Files:
+    """Standard input can be read only once, so what it held is kept. A bad line is reported once."""
+
+    def __init__(self, paths: Sequence[Path], report: Visitor) -> None:
+        self._paths, self._report = [path for path in paths if str(path) != "-"], report
         self._piped: list[Any] = []
-        self._told: set[tuple[Path, int]] = set()
+        each_in_files([path for path in paths if str(path) == "-"], lambda _, item: self._piped.append(item), report)
 
     def session(self, session_id: str) -> list[Json]:
-        return _having(self._items(), "sessionId", session_id)
+        return self._search(_Having("sessionId", session_id))
 
     def facts(self, run_id: str) -> list[Json]:
-        return list(filter(is_fact, _having(self._items(), "runId", run_id)))
+        return list(filter(is_fact, self._search(_Having("runId", run_id))))
 
-    def _items(self) -> Iterator[Any]:
-        yield from self._piped
-        for path in self._paths:
-            for entry in read_records(path):
-                if entry.error is None:
-                    if str(path) == "-":
-                        self._piped.append(entry.item)
-                    yield entry.item
-                elif (path, entry.line) not in self._told:
-                    self._told.add((path, entry.line))
-                    self._on_problem(path, entry.line, entry.error)
+    def _search(self, found: "_Having") -> list[Json]:
+        for item in self._piped:
+            found.take("-", item)
+        each_in_files(self._paths, found.take, self._report)
+        self._report = _ignore
+        return found.items
 
 
 @dataclass(frozen=True)
@@ -61,28 +97,53 @@ class Broker:
     cluster: Cluster
 
     def session(self, session_id: str) -> list[Json]:
-        return self._search("sessionId", session_id, Topic.TRACES, Topic.FACTS)
+        return self._search(_Having("sessionId", session_id), Topic.TRACES, Topic.FACTS)
 
     def facts(self, run_id: str) -> list[Json]:
-        return list(filter(is_fact, self._search("runId", run_id, Topic.FACTS)))
+        return list(filter(is_fact, self._search(_Having("runId", run_id), Topic.FACTS)))
 
-    def _search(self, key: str, wanted: str, *topics: Topic) -> list[Json]:
-        # Most records can be passed over unparsed, unless a sender might spell the id with escapes.
-        plain = wanted.isascii() and orjson.dumps(wanted)[1:-1] == wanted.encode()
-
-        async def search() -> list[Json]:
-            found: list[Json] = []
-            async for batch in kafka.read_topics(self.cluster, *topics):
-                for value in filter(None, (record.value for record in batch)):
-                    if not plain or wanted.encode() in value or b"\\u00" in value or b"\\/" in value:
-                        with suppress(codec.BadRecord):  # The workers have made a dead letter of it.
-                            found += _having(codec.split(value), key, wanted)
-            return found
-
-        with ThreadPoolExecutor(1) as pool:  # The caller's thread may be running a loop of its own.
-            return pool.submit(lambda: asyncio.run(search())).result()
+    def _search(self, found: "_Having", *topics: Topic) -> list[Json]:
+        each_on_broker(self.cluster, topics, found.take, _ignore, found.may_be_in)  # The workers report bad records.
+        return found.items
 
 
-def _having(items: Iterable[Any], key: str, wanted: str) -> list[Json]:
-    """An id that was sent as a number counts as its text, as it does in the pipeline."""
-    return [item for item in items if type(item) is dict and key in item and str(item[key]) == wanted]
+@dataclass(frozen=True)
+class Server:
+    """Asks a server, whose store has an index."""
+
+    endpoint: Endpoint
+
+    def session(self, session_id: str) -> list[Json]:
+        return self.endpoint.session_records(session_id)
+
+    def facts(self, run_id: str) -> list[Json]:
+        return self.endpoint.run_facts(run_id)
+
+
+def remote(broker: str | None, endpoint: str | None, api_key: str | None = None) -> Source:
+    """The broker if there is one, and otherwise the server. Other settings come from the environment."""
+    return (
+        Broker(Cluster.from_environment(broker))
+        if broker
+        else Server(Endpoint.from_environment(endpoint or "", api_key))
+    )
+
+
+class _Having:
+    """Collects the items that have one id. An id sent as a number counts as its text, as it does in the pipeline."""
+
+    def __init__(self, key: str, wanted: str) -> None:
+        self.items: list[Json] = []
+        self._key, self._wanted, self._bytes = key, wanted, wanted.encode(errors="replace")
+
+    def take(self, where: str, item: Any) -> None:
+        if type(item) is dict and self._key in item and str(item[self._key]) == self._wanted:
+            self.items.append(item)
+
+    def may_be_in(self, value: bytes) -> bool:
+        """A sender may spell any character as an escape."""
+        return self._bytes in value or b"\\" in value
+
+
+def _ignore(where: str, what: object) -> None:
+    pass
