@@ -55,8 +55,10 @@ def test_one_tool_failing_for_500_agents_gives_one_notice_and_one_resolve(tmp_pa
             agents = [f"agent-{number}" for number in range(first, first + 100)]
             api.send_records([call(agent, n, "pay", agent, error="TimeoutError") for agent in agents for n in range(8)])
         eventually(lambda: api.items("/incidents")[0]["agents"] == 500)
-        eventually(lambda: listener.posts and not status(api)["waiting"])
-    config.write_text(f"{hook}\n[timeouts]\nquiet_incident_s = 1")  # Killed, and started again with less patience.
+        listener.wait(1)
+        api.process.terminate()
+        api.process.wait()
+    config.write_text(f"{hook}\n[timeouts]\nquiet_incident_s = 1")  # Saves waiting ten minutes.
     with server_process(tmp_path / "data", "--config", config) as api:
         eventually(lambda: status(api)["delivered"] and not status(api)["waiting"])
     opened, resolved = (Verifier(SECRET).verify(post.body, post.headers) for post in listener.posts)
