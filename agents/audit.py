@@ -32,6 +32,12 @@ AUDITED = frozenset({*OPENERS, *_REJECTIONS, "wait.started"})
 """The traces that call for an audit even if they name no run."""
 
 
+def shortest_timer_ms(timeouts: Timeouts) -> int:
+    """No timer that a record starts goes off sooner than this."""
+    of_calls = timeouts.hung_call_s, timeouts.idle_session_s
+    return 1000 * min(*of_calls, timeouts.stalled_run_s, timeouts.late_fact_s, timeouts.spooled_fact_s)
+
+
 class Found(NamedTuple):
     """A finding, and the step that it points to."""
 
@@ -234,7 +240,7 @@ class Audit:
                 yield from audit.take_rejection(trace, name, self.receipts.pop(call_id or "", None), now_ms)
         elif kind.endswith(".received") and trace.revision is not None:
             remember(self.receipts, call_id or "", trace.revision)
-        elif kind in ("agent.action.accepted", "wait.completed"):
+        elif kind in ("agent.action.accepted", "wait.completed", "workflow.started"):
             self.receipts.pop(call_id or "", None)
             if self.turns:
                 self.turns.streak = []

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from straywatch.agents.audit import AUDITED, NEVER, OPENERS, Audit, Found
+from straywatch.agents.audit import AUDITED, NEVER, OPENERS, Audit, Found, shortest_timer_ms
 from straywatch.agents.session import Session
 from straywatch.agents.stage import Context, Message, Outputs, Stage
 from straywatch.agents.tables import Archive, Saved, Table, freeze, thaw
@@ -37,7 +37,7 @@ class SessionStage(Stage):
         self.traces = Traces(context)
         audits: dict[str, Saved] = {"audits": self.audits, "closed_audits": self.closed_audits}
         super().__init__(context, open=self.open, closed=self.closed, **audits, **self.traces.tables)
-        self._shortest_timer_ms = 1000 * min(context.config.timeouts.model_dump().values())
+        self._shortest_timer_ms = shortest_timer_ms(context.config.timeouts)
         self._swept_ms = self._clock_sent_ms = 0
 
     def knows(self, session_id: str) -> bool:

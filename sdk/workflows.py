@@ -283,11 +283,13 @@ def start(
     strict: bool,
 ) -> Run:
     value, issues = check(schema, input)
-    owns_session = client._scope.get() is None and not issues
+    owns_session = client._scope.get() is None
     session, agent_id, _ = client._locate(client.session(agent_id) if owns_session else None, agent_id)
     if issues:
         span = Span(session, agent_id, workflow_id=workflow_id, action=workflow_id, argument_keys=argument_keys(input))
         span.record("workflow.input.rejected", code="WORKFLOW_INPUT_INVALID", issues=plain_issues(issues))
+        if owns_session:
+            session.end()
         raise Rejected("WORKFLOW_INPUT_INVALID", issues)
     ledger = Ledger(session, agent_id, name(run_id or new_id() + new_id()), name(workflow_id), strict=strict)
     run = Run(ledger, value, owns_session=owns_session)

@@ -1,5 +1,6 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 import orjson
@@ -156,6 +157,16 @@ def test_rejected_workflow_input_starts_no_run():
         assert (rejected["argumentKeys"], rejected["issues"]) == (["a", "b"], [{"path": ["total"], "code": "required"}])
         assert state(app.records()) is None
         assert app.sw.workflow("refund", {"total": "3"}, schema=Order).input == Order(3)
+
+
+@pytest.mark.parametrize("in_session", [True, False])
+def test_rejected_inputs_among_good_ones_are_no_burst(in_session):
+    with Recorder() as app:
+        with app.sw.session() if in_session else nullcontext():
+            for input in [{}, {"total": 1}] * 10:
+                with suppress(Rejected):
+                    app.sw.workflow("refund", input, schema=Order).complete()
+        assert Fleet().send(*app.records()).wait(DAY).found == []
 
 
 @pytest.mark.parametrize(
