@@ -211,6 +211,7 @@ class Audit:
                 remember(self.ended_early, node_key(run_id, node_id), record.timestamp)
             self._resume(record, run_id)
         elif kind == "wait.started":
+            calls.close(record.call_id, None, None, now_ms)  # A call that a pause has cut short.
             self.pauses[run_id or ""], self.has_waited = (record.timestamp, record.revision), True
         elif kind == "wait.completed":
             self.pauses.pop(run_id or "", None)

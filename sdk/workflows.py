@@ -14,6 +14,7 @@ from straywatch._session import Scope, Session, is_failure
 from straywatch._spans import Span, new_id
 from straywatch._tokens import Token
 from straywatch.models import Model, ModelRequest, ModelResponse, name_of, read_reply
+from straywatch.streams.fields import PAUSE_ERRORS
 
 if TYPE_CHECKING:
     from straywatch._client import Straywatch
@@ -56,7 +57,7 @@ class Run:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._ledger.session._client._leave(self._scopes.pop())
-        if self.status == "running":
+        if self.status == "running" and not self._suspends(error, self._ledger.span()):
             self._leave(error)
 
     async def __aenter__(self) -> Self:
@@ -180,6 +181,14 @@ class Run:
         span.record("workflow.started", revision=1, argument_keys=argument_keys(self.input))
         self._ledger.commit("RUN_STARTED", span, result=self)
 
+    def _suspends(self, error: BaseException | None, span: Span) -> bool:
+        """A framework's pause for a human is neither a failure nor a completion."""
+        if is_pause := type(error).__name__ in PAUSE_ERRORS:
+            with (ledger := self._ledger).lock:
+                span.record("wait.started", revision=ledger.revision + 1)
+                ledger.commit("RUN_SUSPENDED", span)
+        return is_pause
+
     def _leave(self, error: BaseException | None) -> None:
         if error is None:
             self._end("completed", None)
@@ -216,6 +225,8 @@ class Run:
             with span.running():
                 yield
         except BaseException as error:
+            if self._suspends(error, span):
+                raise
             self._node_failure = error
             span.record_failure(trace, error, **failure)
             self._ledger.commit(fact, span, error=error)

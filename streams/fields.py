@@ -28,6 +28,9 @@ VALUE_FIELDS = frozenset(
 )
 """The top-level fields that hold users' data. They can be erased without breaking a chain."""
 
+PAUSE_ERRORS = frozenset({"GraphInterrupt", "NodeInterrupt", "ApprovalRequired", "CallDeferred"})
+"""The exceptions with which frameworks pause for a human."""
+
 
 def is_fact(record: Json) -> bool:
     """Facts have an upper-case type. They belong on the facts topic, and everything else on the traces topic."""

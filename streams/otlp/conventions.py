@@ -4,6 +4,7 @@ Within a field the first key that has a value wins. The order is OpenTelemetry G
 follow), OpenInference, OpenLLMetry, Vercel AI 6, Langfuse.
 """
 
+from straywatch.streams.fields import PAUSE_ERRORS
 from straywatch.streams.spans import Role
 
 _MODEL: Role = "model"
@@ -109,7 +110,7 @@ EXCEPTION_TYPE = ("exception.type",)
 SERVICE = ("service.name",)
 SERVICE_VERSION = ("service.version",)
 
-PAUSES = frozenset({"GraphInterrupt", "NodeInterrupt", "ApprovalRequired", "CallDeferred"})
+PAUSES = PAUSE_ERRORS
 """Exceptions with which a framework stops a run to wait for a person."""
 JUMPS = frozenset({"ParentCommand"})
 """Exceptions with which a framework passes control on. They are no failure either."""

@@ -245,6 +245,24 @@ def test_a_run_continues_in_another_process_with_no_alert(tmp_path, waits, pause
     assert "idle" not in Fleet().send(*first).wait(pause).send(*later).wait(DAY).endings
 
 
+@pytest.mark.parametrize("in_step", [True, False])
+def test_a_frameworks_pause_suspends_the_run_and_is_no_error(in_step):
+    class GraphInterrupt(Exception):
+        pass
+
+    def ask():
+        raise GraphInterrupt
+
+    with Recorder() as app:
+        with pytest.raises(GraphInterrupt), app.sw.workflow("refund") as run:
+            run.step("ask", ask) if in_step else ask()
+        assert (state(app.records()).status, "errorType" in str(app.records())) == ("waiting", False)
+        fleet = Fleet().send(*app.records()).wait(DAY)
+        with app.sw.resume(run.token()) as run:
+            run.step("ask", dict)
+        assert (state(app.records()).status, fleet.send(*app.records()).wait(DAY).found) == ("completed", [])
+
+
 def test_a_token_used_twice_alerts():
     with Recorder() as app:
         token = app.sw.workflow("refund").wait("approve")
