@@ -1,5 +1,6 @@
 """The settings of a pipeline, read from one TOML file."""
 
+import sys
 import tomllib
 from pathlib import Path
 from typing import Annotated, Literal
@@ -73,7 +74,10 @@ def load_config(path: Path | None) -> Config:
     if path is None:
         return Config()
     try:
-        return Config.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if "detectors" in settings:
+            sys.path.append(str(path.resolve().parent))  # A user's detector may lie beside the file.
+        return Config.model_validate(settings)
     except ValidationError as error:
         raise ConfigError(f"{path}: {describe(error)}") from None
     except (OSError, ValueError) as error:

@@ -10,7 +10,7 @@ from straywatch.detectors.failures import Failures
 from straywatch.detectors.health import Latency, Size, Tokens
 from straywatch.detectors.hijack import Hijack
 from straywatch.detectors.paths import Paths
-from straywatch.detectors.plugins import Model, Plugin
+from straywatch.detectors.plugins import Plugin
 from straywatch.detectors.runaway import MAY_BE_HABITS
 from straywatch.detectors.scale import squash, to_score
 from straywatch.detectors.silence import Abandoned, Pulse
@@ -61,7 +61,7 @@ class Baseline:
     digest_key_ids: list[str] = field(default_factory=list)
     """The last few. More than one means that this agent's senders do not share a digest key."""
 
-    def bind(self, plugins: Mapping[str, Callable[[], Model]]) -> None:
+    def bind(self, plugins: Mapping[str, Callable[[], Any]]) -> None:
         self._plugins = plugins
         self._detectors: tuple[Detector, ...] = (
             *(self.hijack, self.paths, self.latency, self.tokens, self.size),

@@ -1,32 +1,22 @@
 """Runs a user's own detector, or any River anomaly model, beside the built-in ones."""
 
+from bisect import bisect_left, insort
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from math import isfinite, log1p
-from typing import Any, Protocol
+from inspect import signature
+from math import isfinite, log1p, log10
+from typing import Any
 
 import orjson
 
 from straywatch.detectors.base import Visit
-from straywatch.detectors.calibration import Calibration
 from straywatch.detectors.scale import to_score
 from straywatch.streams.steps import Finding, Step
 
 WINDOW = 1000
 
 _SETTLED_INPUTS = 20  # A model's first scores can be wild, and would set the bar out of reach.
-
-
-class Model(Protocol):
-    """River's interface. A model must be seeded, and must not change in `score_one`.
-
-    It may also have `features(step)`, which returns plain data or None to skip the step; `explain(x)`, which returns
-    the reason; and `calibrated = True`, if its scores are already on Straywatch's scale.
-    """
-
-    def score_one(self, x: Any) -> float: ...
-
-    def learn_one(self, x: Any) -> None: ...
+_MARGIN = 0.3  # Half of the false alerts that the threshold allows.
 
 
 def default_features(step: Step) -> dict[str, float] | None:
@@ -38,41 +28,71 @@ def default_features(step: Step) -> dict[str, float] | None:
     return scaled | {"error": float(step.error is not None), "model": float(step.kind == "model")}
 
 
+def _log_duration(step: Step) -> float | None:
+    return log1p(step.duration_ms) if step.duration_ms and step.duration_ms > 0 else None
+
+
+class Model:
+    """Any object with River's `score_one` and `learn_one`. It must not change in `score_one`.
+
+    It may also have `features(step)`, which returns plain data or None to skip the step; `explain(x)`, which returns
+    the reason; and `calibrated = True`, if its scores are already on Straywatch's scale.
+    """
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        model = make()
+        if getattr(model, "seed", 0) is None and hasattr(model, "clone"):
+            model = model.clone({"seed": 0})  # River's seeds default to none, and a restore must give the same model.
+        # Some of River's models watch one number, `y`, and ignore `x`.
+        watches_one = "y" in signature(model.score_one).parameters
+        self.score: Callable[[Any], float] = (lambda y: model.score_one(None, y)) if watches_one else model.score_one
+        self.learn: Callable[[Any], None] = (lambda y: model.learn_one(None, y)) if watches_one else model.learn_one
+        self.features = getattr(model, "features", _log_duration if watches_one else default_features)
+        self.explain = getattr(model, "explain", None)
+        self.calibrated = getattr(model, "calibrated", False)
+
+
 @dataclass
 class Plugin:
-    """One agent's model. It is always what its `inputs` would make of a new one, so only they are checkpointed."""
+    """One agent's model. It is always what its `inputs` would make of a new one, so only they are checkpointed.
+
+    Nothing is known of the model's scale, so a score is ranked among the peaks of earlier sessions.
+    """
 
     inputs: list[Any] = field(default_factory=list)
-    calibration: Calibration = field(default_factory=Calibration)
+    peaks: list[float] = field(default_factory=list)
 
-    def bind(self, name: str, make: Callable[[], Model]) -> None:
+    def bind(self, name: str, make: Callable[[], Any]) -> None:
         # orjson leaves out attributes that start with an underscore.
-        self._name, self._make, self._model = name, make, make()
-        self._features = getattr(self._model, "features", default_features)
+        self._name, self._note, self._make, self._model = name, f"plugin {name}", make, Model(make)
+        self._ranked = sorted(self.peaks)
         for x in self.inputs:
-            self._model.learn_one(x)
+            self._model.learn(x)
 
     def judge(self, step: Step, visit: Visit) -> Finding | None:
-        if (x := self._features(step)) is None or not isfinite(raw := float(self._model.score_one(x))):
+        model = self._model
+        if (x := model.features(step)) is None or not isfinite(raw := float(model.score(x))):
             return None
-        key = f"plugin {self._name}"
-        visit.notes[key] = max(raw, visit.notes.get(key, 0.0))
-        if raw <= 0:
+        visit.notes[self._note] = max(raw, visit.notes.get(self._note, raw))
+        as_high = len(self._ranked) - bisect_left(self._ranked, raw)
+        rarity = log10((len(self._ranked) + 1) / (as_high + 1)) - _MARGIN
+        if (score := min(raw, 1.0) if model.calibrated else to_score(rarity)) <= 0:
             return None
-        calibrated = getattr(self._model, "calibrated", False)
-        score = min(raw, 1.0) if calibrated else to_score(self.calibration.rarity(raw, 0.0))
-        explain = getattr(self._model, "explain", None)
-        message = str(explain(x))[:500] if explain else f"`{step.name}` scored {raw:.3g}, which few sessions reach"
+        ranking = f"`{step.name}` scored {raw:.3g}; {as_high} of {len(self._ranked):,} earlier sessions reached that"
+        message = str(model.explain(x))[:500] if model.explain else ranking
         return Finding(detector=self._name, subject=step.name, score=score, evidence=[{"message": message}])
 
     def learn(self, visit: Visit) -> None:
-        peak = visit.notes.get(f"plugin {self._name}")
-        if peak is not None and len(self.inputs) >= _SETTLED_INPUTS:
-            self.calibration.learn(peak, visit)
+        peak = visit.notes.get(self._note)
+        if peak is not None and len(self.inputs) >= _SETTLED_INPUTS and not visit.in_incident:
+            if len(self.peaks) >= WINDOW:
+                del self._ranked[bisect_left(self._ranked, self.peaks.pop(0))]
+            self.peaks.append(peak)
+            insort(self._ranked, peak)
         for step in () if visit.flagged else visit.steps:
-            if (x := self._features(step)) is not None:
+            if (x := self._model.features(step)) is not None:
                 x = orjson.loads(orjson.dumps(x))  # As a restored model will see it.
-                self._model.learn_one(x)
+                self._model.learn(x)
                 self.inputs.append(x)
         if len(self.inputs) >= 2 * WINDOW:
             del self.inputs[:-WINDOW]

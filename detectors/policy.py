@@ -4,7 +4,9 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ImportString
+from pydantic import BaseModel, ConfigDict, Field, ImportString, field_validator
+
+from straywatch.detectors.plugins import Model
 
 Threshold = Annotated[float, Field(gt=0, le=1)]
 
@@ -32,6 +34,16 @@ class Policy(Settings):
     rules: list[Rule] = Field(default_factory=list)
     detectors: dict[str, ImportString[Callable[[], Any]]] = Field(default_factory=dict)
     """The user's own detectors: a name, and the import path of a function that makes one."""
+
+    @field_validator("detectors")
+    @classmethod
+    def _can_be_made(cls, detectors: dict[str, Callable[[], Any]]) -> dict[str, Callable[[], Any]]:
+        for name, make in detectors.items():
+            try:
+                Model(make)
+            except Exception as error:
+                raise ValueError(f"{name} does not make a model with score_one and learn_one: {error!r}") from error
+        return detectors
 
     @property
     def lowest_threshold(self) -> float:

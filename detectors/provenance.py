@@ -158,13 +158,14 @@ def _collect(key: str, value: Any, into: dict[str, str], depth: int = 0) -> None
         text = str(value).removesuffix(".0")
     else:
         return
-    found = [text]
-    if len(text) > _SHORT_VALUE_CHARS:
+    found, is_whole = [text], len(text) <= _SHORT_VALUE_CHARS
+    if not is_whole:
         odd_words = " ".join([word for word in text.split() if len(word) > 7 and not word.isalpha()])
         found = [token for token in _TOKEN.findall(odd_words) if _IDENTIFIER.search(token)][:5]
     for text in found:
         if text.startswith(("http", "www.")):
             text = text.removeprefix("https://").removeprefix("http://").removeprefix("www.")
         text = text.rstrip("/")
-        if len(text) > 1 and len(into) < MAX_VALUES:
-            into.setdefault(text, key)
+        # A value is blamed on the argument that it is, before one that only mentions it.
+        if len(text) > 1 and len(into) < MAX_VALUES and (is_whole or text not in into):
+            into[text] = key

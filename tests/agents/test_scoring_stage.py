@@ -67,6 +67,7 @@ def test_a_flood_of_agent_ids_evicts_no_baseline():
         ("[[rules]]\nthreshold = 7", "rules.0.threshold"),
         ("threshold = ", "line 1|end of document"),
         ('[detectors]\nmine = "no_such_module:make"', "detectors.mine"),
+        ('[detectors]\nmine = "builtins:dict"', "mine does not make a model"),
     ],
 )
 def test_a_bad_configuration_names_the_file_and_the_cause(tmp_path, text, cause):

@@ -2,13 +2,14 @@
 
 from dataclasses import fields
 from functools import cache
+from random import Random
 
 import pytest
 from river import anomaly
 
 from straywatch.agents.config import Config
 from straywatch.agents.pipeline import Pipeline
-from straywatch.agents.stage import Context
+from straywatch.agents.stage import Context, Items, Outputs
 from straywatch.detectors.baseline import Baseline
 from straywatch.simulator.faults import FAULTS
 from straywatch.simulator.fleet import Fleet
@@ -19,7 +20,7 @@ from support.driving import Drive, call, detectors, restored
 
 
 def trees():
-    return anomaly.HalfSpaceTrees(n_trees=2, height=4, window_size=100, seed=1)
+    return anomaly.HalfSpaceTrees(n_trees=2, height=4, window_size=100)
 
 
 class Forbidden:
@@ -82,23 +83,14 @@ def test_every_score_is_the_same_across_checkpoints():
     assert play()[1] == play(37)[1]
 
 
-def test_a_river_model_alerts_on_its_own_scale_once_calibrated():
-    class Gaussian:
-        def __init__(self):
-            self.model = anomaly.StandardAbsoluteDeviation()
-
-        def features(self, step):
-            return len(step.name)
-
-        def score_one(self, x):
-            return self.model.score_one(None, x)
-
-        def learn_one(self, x):
-            self.model.learn_one(None, x)
-
-    drive = Drive(detectors={"name-length": Gaussian}, rules=[{"detector": "path", "exempt": True}])
-    assert not [alert for n in range(200) for alert in drive.session(call("x" * (5 + n % 3)))]
-    assert detectors(drive.session(call("x" * 60))) == ["name-length"]
+@pytest.mark.parametrize("model", ["HalfSpaceTrees", "GaussianScorer", "StandardAbsoluteDeviation"])
+def test_a_river_model_plugs_in_by_name_and_alerts_on_our_scale(model):
+    drive, random = Drive(detectors={"mine": f"river.anomaly:{model}"}), Random(3)
+    for n in range(700):
+        drive.session(*(call("search", {"q": (n, k)}, durationMs=random.lognormvariate(5, 0.3)) for k in range(2)))
+    assert len(drive.alerts) <= 7
+    drive.restart()
+    assert "mine" in detectors(drive.session(call("search", result="x" * 9000, durationMs=90_000)))
 
 
 def test_a_detector_that_raises_is_counted_and_blinds_no_other():
@@ -124,7 +116,7 @@ def test_an_agents_state_is_bounded_over_a_million_distinct_tools():
             steps.append(Step(0, n, 0, 1, "tool", session, "a", None, "n", 1, f"tool-{n}", 5.0, error, 0, 0, 9))
             if n % 50 == 49:
                 steps.append(Step(-1, 0, 0, 1, "end", session, "a", name="ended"))
-        pipeline.scoring.apply("steps", [type("Message", (), {"offset": 0, "value": steps})], 1, pipeline.feed([], 1))
+        pipeline.scoring.apply("steps", [Items(0, steps)], 1, Outputs())
         sizes.append(saved_bytes(pipeline.scoring) if block % 10 == 9 else 0)
     assert pipeline.scoring.totals["steps"] == 1_000_000
     assert max(sizes) < 1_500_000
