@@ -100,7 +100,7 @@ class CheckpointLog:
     def wants_snapshot(self) -> bool:
         last = self.manifest
         outweighed = last.delta_bytes > max(2 * last.snapshot_bytes, _MIN_DELTA_BYTES)
-        return outweighed or not last.chunks or last.chunks > _MAX_CHUNKS + last.snapshot_bytes // _CHUNK_BYTES
+        return outweighed or last.chunks > _MAX_CHUNKS + last.snapshot_bytes // _CHUNK_BYTES
 
     async def open(self) -> Iterator[Row]:
         """Return the saved rows, and set `manifest`."""

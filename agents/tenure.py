@@ -60,6 +60,13 @@ class Held:
     log: CheckpointLog
     inputs: dict[Topic, Input]
 
+    @property
+    def has_moved(self) -> bool:
+        partition, last = self.partition, self.log.manifest
+        # Clock steps move the positions of an idle worker too, and are not worth a transaction each.
+        moved = any(at != last.positions.get(t) for t, at in partition.positions.items() if t is not Topic.STEPS)
+        return moved or partition.stage.changed or partition.clock_ms > last.clock_ms + _IDLE_CHECKPOINT_MS
+
     def pace(self) -> None:
         """Keep the inputs abreast. None waits for one that is not moving."""
         moving = [topic for topic, one in self.inputs.items() if one.lag and one.still_ticks < _BUSY_PATIENCE_TICKS]
@@ -143,19 +150,20 @@ class Tenure:
                 partition.advance(self.outbox.out)
         await self.outbox.deliver(results=True)
 
-    async def checkpoint(self) -> None:
-        """Save every partition that has moved. Input keeps flowing meanwhile."""
-        async with asyncio.TaskGroup() as tasks:
-            for held in list(self.held.values()):
-                tasks.create_task(self._checkpoint(held))
+    async def checkpoint(self, *, hurried: bool = False) -> None:
+        """Save every partition that has moved. Input keeps flowing, except while rows are being written out.
 
-    async def _checkpoint(self, held: Held) -> None:
-        partition, last = held.partition, held.log.manifest
-        # Clock steps move the positions of an idle worker too, and are not worth a transaction each.
-        moved = any(at != last.positions.get(t) for t, at in partition.positions.items() if t is not Topic.STEPS)
-        if not (moved or partition.stage.changed or partition.clock_ms > last.clock_ms + _IDLE_CHECKPOINT_MS):
-            return
-        whole = held.log.wants_snapshot
+        Snapshots fall due together and take long, so a round makes one at most, and none in a hurry.
+        """
+        due = [held for held in self.held.values() if held.has_moved]
+        wanting = [held for held in due if held.log.wants_snapshot and not hurried]
+        chosen = max(wanting, key=lambda held: held.log.manifest.delta_bytes, default=None)
+        async with asyncio.TaskGroup() as tasks:
+            for held in due:
+                tasks.create_task(self._checkpoint(held, whole=held is chosen or not held.log.manifest.chunks))
+
+    async def _checkpoint(self, held: Held, *, whole: bool) -> None:
+        partition = held.partition
         rows = partition.stage.save(whole=whole)
         standing = Standing(positions=partition.positions, clock_ms=partition.clock_ms, totals=partition.stage.totals)
         await self.outbox.deliver(results=True)  # Outputs are durable before the state that made them.

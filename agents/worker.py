@@ -135,7 +135,7 @@ class Worker:
         self._ready.clear()
         if tenure := self.tenure:
             async with self._guard(tenure, _HAND_OVER_TIMEOUT_S), self._changing:
-                await tenure.checkpoint()
+                await tenure.checkpoint(hurried=True)
 
     async def _on_assigned(self, *sent: Any, **_: Any) -> None:
         assigned: set[TP] = sent[1]
