@@ -50,7 +50,7 @@ class Outbox:
 
     def __init__(self, cluster: Cluster, partitions: int, shards: Mapping[str, int]) -> None:
         self.out = Outputs()
-        self.producer = kafka.new_producer(cluster)
+        self.producer = kafka.new_producer(cluster, compression_type=None)  # So that any consumer can read alerts.
         self._cluster, self._partitions, self._shards = cluster, partitions, shards
         self._lock = asyncio.Lock()
         self._failed = False

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
+import river.drift  # noqa: F401 (Detectors import it on first need, which would stall a running worker for a second.)
 from aiokafka.errors import KafkaError
 from faust.types import TP, StreamT
 

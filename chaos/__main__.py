@@ -7,13 +7,15 @@ import signal
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
 from chaos.audit import Verdict, audit
-from chaos.faults import WORKERS, Fault, Faults, configure
+from chaos.faults import KINDS, WORKERS, Fault, Faults, configure
 from chaos.fleet import Fleet, until
 from chaos.load import Load
 from chaos.rigging import SAFEGUARDS
@@ -36,13 +38,14 @@ _FAULT_PATIENCE_S = 600
 @click.option("--seconds", type=click.IntRange(1), default=35, help="Over which the faults begin.")
 @click.option("--seed", default=1, help="Decides the traffic and the order of the faults, but not their exact timing.")
 @click.option("--without", type=click.Choice(list(SAFEGUARDS)), help="Remove a safeguard, to see the audit fail.")
-def main(count: int, events: int, seconds: int, seed: int, without: str | None) -> None:
+@click.option("--only", type=click.Choice(KINDS), multiple=True, help="Take these faults in turn, and no others.")
+def main(**options: Any) -> None:
     """Run workers on three real brokers under steady load and overlapping faults, then audit the outcome."""
     folder = Path(tempfile.mkdtemp(prefix="straywatch-chaos-"))
     click.echo(f"Logs are in {folder}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that brokers and workers never outlive it.
     with Quorum(folder, _BROKER_SETTINGS) as brokers:
-        done, verdict = asyncio.run(_run(brokers, folder, count, events, seconds, seed, without))
+        done, verdict = asyncio.run(_run(brokers, folder, **options))
     click.echo(f"\n{done.total():>11,}  faults")
     for name, times in sorted(done.items()):
         click.echo(f"{times:>15,}  {name}")
@@ -58,7 +61,14 @@ def main(count: int, events: int, seconds: int, seed: int, without: str | None) 
 
 
 async def _run(
-    brokers: Quorum, folder: Path, count: int, events: int, seconds: int, seed: int, without: str | None
+    brokers: Quorum,
+    folder: Path,
+    count: int,
+    events: int,
+    seconds: int,
+    seed: int,
+    without: str | None,
+    only: Sequence[str],
 ) -> tuple[Counter[str], Verdict]:
     logs.configure("text")
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
@@ -78,7 +88,7 @@ async def _run(
                 fleet.start()
             await fleet.balanced(partitions)
             supervising, sending = tasks.create_task(faults.supervise()), tasks.create_task(load.run())
-            done = await _inflict(faults.deal(count), seconds, load)
+            done = await _inflict(faults.deal(count, only), seconds, load)
             await until(lambda: load.sent >= events)
             load.stop()
             await sending

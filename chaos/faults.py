@@ -3,7 +3,7 @@
 import asyncio
 import random
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -26,6 +26,10 @@ from tests.support.broker import Quorum
 
 Fault = Callable[[], Awaitable[str]]
 
+KINDS = (
+    *("join", "terminate", "kill", "pause", "restart-brokers", "lose-broker", "refuse-writes"),
+    *("poison", "oversized", "duplicates", "transactions", "delay-facts"),
+)
 WORKERS = 3
 _MOST_WORKERS = 5
 _TRAP_PATIENCE_S = 40
@@ -59,8 +63,10 @@ class Faults:
         self._cluster, self._random = fleet.cluster, random.Random(seed)
         self._on_brokers, self._on_facts, self._on_transactions = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
 
-    def deal(self, count: int) -> list[Fault]:
+    def deal(self, count: int, only: Sequence[str] = ()) -> list[Fault]:
         """Every kind comes before any comes again. Those that take long come once in fifty."""
+        if only:
+            return [getattr(self, only[number % len(only)].replace("-", "_")) for number in range(count)]
         traps = [partial(self.kill, moment) for moment in TRAPS]
         pauses = [self.pause, partial(self.pause, "between checkpoint and commit")]
         data = [self.poison, self.oversized, self.duplicates, self.transactions, self.refuse_writes]

@@ -28,7 +28,7 @@ async def ensure_topics(cluster: Cluster, partitions: int | None = None, replica
     async with kafka.connected(new_admin(cluster), cluster) as admin:
         with kafka.explained(cluster, "set up the topics"):
             async with asyncio.timeout(kafka.STALL_TIMEOUT_S):
-                replication = replication or min(3, len((await admin.describe_cluster())["brokers"]))
+                replication = replication or min(3, len((await kafka.describe(admin, [])).brokers()))
                 # Traces come first, so that processes which start together agree on the count.
                 counts = await _create(admin, cluster, [Topic.TRACES], partitions or DEFAULT_PARTITIONS, replication)
                 count = counts[Topic.TRACES]
@@ -44,13 +44,13 @@ async def ensure_topics(cluster: Cluster, partitions: int | None = None, replica
 async def _create(
     admin: AIOKafkaAdminClient, cluster: Cluster, topics: list[Topic], partitions: int, replication: int
 ) -> dict[Topic, int]:
-    """Create those that are missing, wait until each has its leaders, and return their partition counts."""
+    """Create those that are missing, wait until each is known, and return their partition counts."""
     in_sync = {"min.insync.replicas": "2"} if replication >= 3 else {}
     while True:
-        described = {found["topic"]: found["partitions"] for found in await admin.describe_topics()}
-        missing = [topic for topic in topics if not described.get(cluster.name(topic))]
-        if not missing:
-            return {topic: len(described[cluster.name(topic)]) for topic in topics}
+        metadata = await kafka.describe(admin, map(cluster.name, topics))
+        counts = {topic: len(metadata.partitions_for_topic(cluster.name(topic)) or ()) for topic in topics}
+        if not (missing := [topic for topic in topics if not counts[topic]]):
+            return counts
         requests = [
             NewTopic(
                 cluster.name(t), partitions if t in CO_PARTITIONED else 1, replication, None, settings(t) | in_sync

@@ -5,18 +5,21 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
+from aiokafka.cluster import ClusterMetadata
 from aiokafka.errors import (
     ClusterAuthorizationFailedError,
+    KafkaConnectionError,
     KafkaError,
     OffsetOutOfRangeError,
     TransactionalIdAuthorizationFailed,
 )
 from aiokafka.partitioner import murmur2
+from aiokafka.protocol.metadata import MetadataRequest
 
 from straywatch.streams.cluster import Cluster, ClusterError, Unreachable
 from straywatch.streams.topics import Topic
@@ -35,8 +38,11 @@ def partition_for(key: str, partitions: int) -> int:
 
 
 def new_producer(cluster: Cluster, **options: Any) -> AIOKafkaProducer:
-    """An idempotent producer, which waits for every replica in sync. aiokafka's default does neither."""
-    defaults = {"enable_idempotence": True, "compression_type": "lz4", "max_batch_size": 256 * 1024}
+    """An idempotent producer, which waits for every replica in sync. aiokafka's default does neither.
+
+    aiokafka runs lz4 at its slowest level, so zstd is the cheaper here.
+    """
+    defaults = {"enable_idempotence": True, "compression_type": "zstd", "max_batch_size": 256 * 1024}
     return AIOKafkaProducer(**cluster.client_options() | defaults | options)
 
 
@@ -106,11 +112,25 @@ def explained(cluster: Cluster, doing: str) -> Iterator[None]:
         raise ClusterError(f"cannot {doing} at {cluster.broker}: {error!r}") from error
 
 
+async def describe(client: Any, names: Iterable[str]) -> ClusterMetadata:
+    """What a reader's or an admin's brokers know of these topics.
+
+    aiokafka's own calls either ask about every topic in the cluster, or let the broker create those that are named.
+    """
+    request, metadata = MetadataRequest(list(names), allow_auto_topic_creation=False), ClusterMetadata()
+    metadata.need_all_topic_metadata = True  # Or it would log each missing topic as an error.
+    for broker in client._client.cluster.brokers():
+        with suppress(KafkaError):
+            metadata.update_metadata(await client._client.send(broker.nodeId, request))
+            return metadata
+    raise KafkaConnectionError("no broker answered")
+
+
 async def partitions_of(reader: AIOKafkaConsumer, cluster: Cluster, topics: Iterable[Topic]) -> list[TopicPartition]:
     """Every partition of these topics, or `ClusterError` if one of them does not exist."""
-    metadata = await reader._client.fetch_all_metadata()  # `topics()` makes this call, but drops the partitions.
-    found = []
-    for name in map(cluster.name, topics):
+    names, found = list(map(cluster.name, topics)), []
+    metadata = await describe(reader, names)
+    for name in names:
         if not (numbers := metadata.partitions_for_topic(name)):
             raise ClusterError(f"topic {name} does not exist at {cluster.broker}; `straywatch worker` creates it")
         found += [TopicPartition(name, number) for number in sorted(numbers)]

@@ -37,4 +37,6 @@ def settings(topic: Topic) -> dict[str, str]:
         return {"cleanup.policy": "compact", "max.compaction.lag.ms": str(_HOUR_MS), "segment.ms": str(_HOUR_MS // 6)}
     # Facts are the only record of a run's state, and a run may wait for months.
     retention_ms = -1 if topic is Topic.FACTS else _RETENTION_DAYS.get(topic, 7) * 24 * _HOUR_MS
-    return {"cleanup.policy": "delete", "message.timestamp.type": "LogAppendTime", "retention.ms": str(retention_ms)}
+    kept = {"cleanup.policy": "delete", "message.timestamp.type": "LogAppendTime", "retention.ms": str(retention_ms)}
+    # Workers leave it to the broker to compress these.
+    return kept | {"compression.type": "lz4"} if topic in (Topic.STEPS, Topic.RESULTS) else kept

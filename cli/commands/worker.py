@@ -53,6 +53,7 @@ def worker(
 ) -> None:
     """Run the pipeline on Kafka. Start more workers to scale."""
     import asyncio
+    import logging
     import signal
     from contextlib import AsyncExitStack
 
@@ -61,6 +62,7 @@ def worker(
     from straywatch.streams import kafka
     from straywatch.streams.admin import ensure_topics
     from straywatch.streams.cluster import Cluster
+    from straywatch.streams.errors import StraywatchError
 
     cluster, settings = Cluster.from_environment(broker), load_config(config)
     stop_signals = (signal.SIGINT, signal.SIGTERM)
@@ -85,4 +87,10 @@ def worker(
     # Until it has joined it has nothing to save. As a container's first process it would ignore an unhandled signal.
     for number in stop_signals:
         signal.signal(number, lambda *_: os._exit(0))
-    asyncio.run(run())
+    try:
+        asyncio.run(run())
+    except Exception as error:
+        if log_format != "json":
+            raise
+        logging.getLogger(__name__).critical("%s", error, exc_info=not isinstance(error, StraywatchError))
+        raise SystemExit(1) from None

@@ -1,3 +1,4 @@
+import json
 import socket
 
 import pytest
@@ -27,6 +28,11 @@ def address(of):
 def test_each_command_says_so_in_one_line(nowhere, command):
     done = straywatch(*command.split(), "--broker", address(nowhere), input="")
     assert (done.returncode, done.stdout, done.stderr) == (1, "", f"Error: cannot reach Kafka at {address(nowhere)}\n")
+
+
+def test_a_workers_json_log_stays_json(nowhere):
+    done = straywatch("worker", "--broker", address(nowhere), "--log-format", "json")
+    assert (done.returncode, json.loads(done.stderr)["message"]) == (1, f"cannot reach Kafka at {address(nowhere)}")
 
 
 def test_a_port_that_never_answers_is_given_up_on(nowhere, monkeypatch):
