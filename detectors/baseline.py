@@ -77,8 +77,8 @@ class Baseline:
         return self.paths.graph.sessions >= WARM_UP_SESSIONS
 
     def adapts(self, detector: str) -> bool:
-        """Whether a pattern that this detector keeps flagging may in the end be taken as normal. Never a hijack."""
-        return detector != Hijack.name and any(detector == known.name for known in self._detectors)
+        """Whether what this detector keeps flagging may in the end be taken as normal. No attack or outage may."""
+        return detector not in (Hijack.name, Failures.name) and any(detector == known.name for known in self._detectors)
 
     def is_habit(self, detector: str, pattern: str, step: Step, visit: Visit) -> bool:
         """Whether the baseline excuses a finding that was made without one."""
@@ -107,8 +107,8 @@ class Baseline:
         highest = 0.0
         for detector in self._by_kind[kind]:
             if rarity := detector.score(step, visit):
-                if self.changes.settling and self.changes.is_settling(visit.version):
-                    rarity = squash(rarity)
+                if self.changes.settling and self.changes.is_settling(visit.version) and detector is not self.failures:
+                    rarity = squash(rarity)  # A deploy may change anything, but should not break a tool.
                 if (score := to_score(rarity)) >= lowest_threshold:
                     findings.append(detector.explain(step, visit, score))
                 elif score > highest:

@@ -22,7 +22,7 @@ def _notice(subject: str, message: str) -> Finding:
 
 @dataclass
 class Changes:
-    """While a version settles, its sessions are learnt whatever they do, and only hard evidence alerts."""
+    """While a version settles, its sessions are learnt, and only failures and what needs no baseline can alert."""
 
     versions: list[str] = field(default_factory=list)
     settling: dict[str, int] = field(default_factory=dict)

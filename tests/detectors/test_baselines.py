@@ -72,6 +72,12 @@ def test_a_new_version_is_one_notice_and_then_a_new_normal():
     assert detectors(drive.session(call("search", durationMs=900_000), agentVersion="2")) == ["latency"]
 
 
+def test_a_new_version_that_breaks_a_tool_still_alerts():
+    drive = warm(agentVersion="1")
+    alerts = [alert for _ in range(10) for alert in drive.session(*usual(error="refused"), agentVersion="2")]
+    assert set(detectors(alerts)) == {"change", "errors"}
+
+
 def test_a_deploy_that_names_no_version_is_noticed_too():
     drive = warm()
     alerts = [alert for _ in range(300) for alert in drive.session(*usual(), call("recall"))]
