@@ -200,6 +200,7 @@ class SessionStage(Stage):
         self.forget_erased()
 
     def forget_erased(self) -> None:
+        self.traces.forget_erased()
         for session_id in self.context.controls.erased_sessions & self.open.rows.keys():
             self.open.put(session_id, self.open.rows[session_id]).forget_values()
 

@@ -91,6 +91,7 @@ class Trace:
     def give_up(self) -> list[Json]:
         """The records for all that is held, because no more is expected."""
         self.root_is_new = False
+        self.end_is_due |= self.tree.looks_finished()
         return self._release(everything=True) + self.end()
 
     def end(self) -> list[Json]:
@@ -102,7 +103,7 @@ class Trace:
             return []
         # Late spans open the session again, so each end needs an id of its own.
         ids = {"sessionId": self.id, "agentId": self.started[0], "callId": next(reversed(self.tree.parents))}
-        return [{"type": "session.ended", **ids, "timestamp": self.root_end_ms}]
+        return [{"type": "session.ended", **ids, "timestamp": self.root_end_ms or self.last_arrived_ms}]
 
     def forget_values(self) -> None:
         self.held = [{key: value for key, value in span.items() if key not in VALUE_FIELDS} for span in self.held]

@@ -65,10 +65,11 @@ class Traces:
         self, span: Span, message: Message, index: int, arrived_ms: int, totals: Counter[str]
     ) -> Iterator[Release]:
         trace_id = span.session_id
-        if getattr(message, "timestamp_type", None) == _LOG_APPEND_TIME:  # Other hosts never replay.
+        if getattr(message, "timestamp_type", None) == _LOG_APPEND_TIME:
             arrived_ms = message.timestamp  # type: ignore[attr-defined]
-            if (trace := self.open.rows.get(trace_id)) and trace.last_arrived_ms < arrived_ms - self._hold_ms:
-                yield from self.expire(arrived_ms)
+        trace = self.open.rows.get(trace_id)
+        if trace and trace.last_arrived_ms < arrived_ms - self._hold_ms and self._context.live:  # Files never replay.
+            yield from self.expire(arrived_ms)
         trace = self._trace(trace_id)
         first = message.offset * _STEPS_PER_OFFSET
         trace.last_arrived_ms, trace.last_position = arrived_ms, first + index * MAX_RELEASED
@@ -94,12 +95,14 @@ class Traces:
 
     def expire(self, now_ms: int) -> Iterator[Release]:
         """Give up the traces that have fallen quiet, and end those whose root came a little while ago."""
-        for trace_id in self._context.controls.erased_sessions & self.open.rows.keys():
-            self.open.put(trace_id, self.open.rows[trace_id]).forget_values()
         quiet = [t for t in self.open.rows.values() if t.last_arrived_ms < now_ms - min(SETTLE_MS, self._hold_ms)]
         yield from self._end([trace for trace in quiet if trace.can_end])
         rows = self.open.rows
         yield from self._give_up([t for t in quiet if t.last_arrived_ms < now_ms - self._hold_ms and t.id in rows])
+
+    def forget_erased(self) -> None:
+        for trace_id in self._context.controls.erased_sessions & self.open.rows.keys():
+            self.open.put(trace_id, self.open.rows[trace_id]).forget_values()
 
     def finish(self) -> Iterator[Release]:
         return self._give_up(list(self.open.rows.values()))

@@ -82,7 +82,7 @@ class Report:
     def _verdict(self, warming_up: set[str], problems: int) -> Iterator[Text]:
         total = sum(self._agents.values(), Counter())
         if warming_up & self._agents.keys():
-            note = f"* Fewer than {WARM_UP_SESSIONS} sessions to learn from, so only hard evidence could alert."
+            note = f"* Fewer than {WARM_UP_SESSIONS} sessions to learn from, so its habits were not judged."
             yield Text(f"{note} --baseline FILE adds history.", "dim")
         if self._chains.keys() - {"unchained"}:
             yield Text(f"Hash chains: {', '.join(f'{n:,} {state}' for state, n in self._chains.most_common())}.", "dim")

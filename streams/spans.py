@@ -93,6 +93,11 @@ class Tree:
             self.counted[span_id] = None
         return True
 
+    def looks_finished(self) -> bool:
+        """Whether all that has arrived lies within agents' runs, or within one span. The root may be another's."""
+        tops = [self.kinds.get(span_id) for span_id, parent_id in self.parents.items() if parent_id not in self.parents]
+        return tops == [None] or set(tops) == {"agent"}
+
     def trim(self) -> int:
         """Past a bound, forget the older half. Returns how many spans went."""
         if len(self.parents) <= MAX_REMEMBERED:

@@ -76,6 +76,11 @@ def test_a_trace_without_its_end_is_scored_under_its_service_and_never_doubled()
     assert live.wait(3600).post(spans).wait(3600).tools == TOOLS
 
 
+@pytest.mark.parametrize(("last", "why"), [([span(1, 99, agent())], "ended"), ([span(1, 99)], "ended"), ([], "idle")])
+def test_a_run_whose_root_belongs_to_its_caller_is_not_taken_for_a_killed_one(last, why):
+    assert Live().post(run(TOOLS)[:-1] + last).wait(QUIET_S).wait(3600).of("end") == [("clerk", why)]
+
+
 def test_the_hold_is_bounded():
     live = Live().post(*parts(run([f"tool-{n}" for n in range(MAX_HELD_SPANS)], named=False)[:-1], 50))
     assert len(live.tools) == MAX_HELD_SPANS
