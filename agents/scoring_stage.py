@@ -103,7 +103,9 @@ class ScoringStage(Stage):
         kind, agent_id = step.kind, step.agent_id
         key = f"{agent_id}\0{step.session_id}"
         visit = self.visits.rows.get(key)
-        if visit is None and kind == "end":
+        if kind == "wait" or (visit is None and kind == "end"):
+            if kind == "wait" and (baseline := self.baselines.rows.get(agent_id)):
+                self.baselines.put(agent_id, baseline).pulse.excused = True
             return
         baseline = self.baselines.rows.get(agent_id) or self._new_baseline(agent_id)
         self.baselines.dirty[agent_id] = None
@@ -146,6 +148,7 @@ class ScoringStage(Stage):
             tally.calls += 1
             tally.errors += step.error is not None
             tally.tokens += step.input_tokens + step.output_tokens
+        baseline.pulse.excused = False
         if step.arrived_ms > baseline.pulse.last_ms:
             baseline.pulse.beat(step.arrived_ms)
         if version := step.agent_version:

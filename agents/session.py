@@ -95,6 +95,8 @@ class Session:
             elif record.type == "session.ended":
                 self.ended = True
                 self.close("ended", at[3], steps)
+            elif record.type == "wait.started":
+                steps.append(Step(REPEATABLE, 0, 0, at[3], "wait", self.id, record.agent_id))
         elif type(record) is SessionStarted:
             self._start(record, at, steps)
         elif type(record) is Behaviour:
@@ -129,10 +131,10 @@ class Session:
 
     def _verify(self, record: Record, raw: Json, at: Position, steps: list[Step]) -> bool:
         chains, known_fault, is_new = self.chains, self.chains.fault, True
-        if isinstance(record, ChainSealed):
+        if type(record) is ChainSealed:
             chains.seal(self.id, record.seal)
         else:
-            is_new = chains.add(record, raw)
+            is_new = chains.add(record, raw)  # type: ignore[arg-type]
         if chains.fault and chains.fault != known_fault:
             finding = tampering.finding(chains.fault)
             node_id = getattr(record, "node_id", None)

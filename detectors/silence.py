@@ -54,7 +54,8 @@ class Pulse:
     last_ms: int = 0
     gaps: int = 0
     longest_gap_ms: float = 0.0
-    reported: bool = False
+    excused: bool = False
+    """The silence has been reported, or the last thing that the agent did was to wait for a person."""
 
     def beat(self, arrived_ms: int) -> None:
         if not self.first_ms:
@@ -63,16 +64,16 @@ class Pulse:
             gap_ms = arrived_ms - self.last_ms
             self.longest_gap_ms = max(self.longest_gap_ms * 0.5 ** (gap_ms / _GAP_HALF_LIFE_MS), gap_ms)
             self.gaps += 1
-        self.last_ms, self.reported = arrived_ms, False
+        self.last_ms = arrived_ms
 
     def check(self, agent_id: str, now_ms: int, at_least_ms: int) -> Finding | None:
         """Once for each silence that is far longer than any the agent has kept before."""
         silent_ms = now_ms - self.last_ms
-        if self.reported or silent_ms < max(at_least_ms, _GAP_MARGIN * self.longest_gap_ms):
+        if self.excused or silent_ms < max(at_least_ms, _GAP_MARGIN * self.longest_gap_ms):
             return None
         if self.gaps < _MIN_GAPS or self.last_ms - self.first_ms < _MIN_OBSERVED_MS:
             return None
-        self.reported = True
+        self.excused = True
         longest = duration(self.longest_gap_ms)
         message = f"nothing has come from this agent for {duration(silent_ms)}; its longest pause had been {longest}"
         evidence = Evidence(message=message, observed=silent_ms, usual=round(self.longest_gap_ms))

@@ -11,7 +11,6 @@ from straywatch.streams.errors import StraywatchError
 from straywatch.streams.fields import MAX_NESTING, MAX_RECORD_BYTES, PRIMITIVES
 from straywatch.streams.records import (
     Behaviour,
-    Call,
     ChainSealed,
     Diagnostic,
     Fact,
@@ -79,8 +78,8 @@ def validate(item: Any) -> Record:
         record: Record = model.__pydantic_validator__.validate_python(item, by_name=False)
     except ValidationError as error:
         raise BadRecord(describe(error)) from None
-    if ("input" in item or "output" in item) and isinstance(record, Call):
-        check_nesting((record.input, record.output))
+    if ("input" in item or "output" in item) and (model is TraceEvent or model is Diagnostic):
+        check_nesting((item.get("input"), item.get("output")))
     return record
 
 

@@ -18,6 +18,7 @@ Kind: TypeAlias = Literal[
     "constraint",
     # Bookkeeping.
     "start",
+    "wait",
     "end",
     "finding",
     "clock",

@@ -23,7 +23,7 @@ from straywatch.streams.steps import REPEATABLE, Step
 _CALLS = frozenset({"tool", "model", "node"})
 _STAND_IN = 2**60
 _UNNAMED = (_STAND_IN + 1, None)
-_BOOKKEEPING = frozenset({"start", "end", "finding"})
+_BOOKKEEPING = frozenset({"start", "wait", "end", "finding"})
 
 
 @dataclass(slots=True)

@@ -113,6 +113,12 @@ def test_an_agent_that_falls_silent_alerts_once_and_then_knows_that_pause():
     assert not drive.wait(3000)
 
 
+def test_an_agent_that_is_waiting_for_a_person_is_not_silent():
+    drive = warm(2000)
+    drive.session(*usual(), {"type": "wait.started"}, end=False)
+    assert not drive.wait(3000)
+
+
 def test_a_rule_can_exempt_a_tool_or_move_a_threshold():
     rules = [{"agent": "batch-*", "tool": "poll", "exempt": True}, {"detector": "goal-drift", "threshold": 0.4}]
     drive, loop = Drive(rules=rules), [call("poll")] * 9
