@@ -25,7 +25,7 @@ _KEEP_MS = 86_400_000  # After the resolve: how long its messages are tried, and
 _LATEST_MS = 3_600_000  # Workers further behind than this are going over history.
 _TEST_LASTS_MS = 60_000  # Longer than the 30 s for which Alertmanager holds a new group by default.
 _MAX_RETRY_AFTER_S = 600
-_ROUND = 20
+_ROUND = 20  # Messages between two writes to disk, and so the most that a crash can repeat.
 _TICK_S = 0.5
 _GRACE_S = 2
 
@@ -137,7 +137,6 @@ class Courier:
             case.succeeded(message, self._clock())
         if message.event != "reminder":
             self._unsaved.add(key)
-            await self._save()
 
     async def _send(self, message: Message) -> Undelivered | None:
         async with self._turn:
