@@ -11,6 +11,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from straywatch.detectors.words import find_whole, is_address, is_topical, name_words, passage_around, stems
+from straywatch.streams.scrub import key_name
 from straywatch.streams.steps import Evidence, Finding
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ class Provenance:
                 continue
             passage, in_field = self._trace(value, tool)
             if passage:
-                lifted.append({"key": key[:64], "tool": passage.tool, "onlyInText": not in_field})
+                lifted.append({"key": key_name(key)[:64], "tool": passage.tool, "onlyInText": not in_field})
                 if passage.node_id:
                     lifted[-1]["nodeId"] = passage.node_id
                 best = passage if best is None or passage[:2] > best[:2] else best

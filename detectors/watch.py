@@ -16,13 +16,16 @@ class Watch:
     retries: Retries | None = None
     spawns: Spawns | None = None
     ping_pong: PingPong | None = None
+    cancelled_input: str | None = None
 
     def observe(
         self, kind: Kind, name: str, input_digest: str | None, output_digest: str | None, error: str | None, detail: Any
     ) -> list[Finding] | None:
         """Take the agent's next step, described as in `Step`, and return what it shows, if anything."""
         finding = None
-        if error is not None:
+        if error == "CancelledError" and input_digest != self.cancelled_input:
+            self.cancelled_input = input_digest  # A cancelled fan-out is no retry; one call that keeps timing out is.
+        elif error is not None:
             self.retries = self.retries or Retries()
             finding = self.retries.observe(name, error)
         elif self.retries:

@@ -1,12 +1,13 @@
 """`init`, and the object that it returns."""
 
 import functools
+import inspect
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeAlias, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeAlias, TypeVar, Unpack, cast, overload
 
 import orjson
 
@@ -178,7 +179,7 @@ class Straywatch(Emitter, Boundaries):
         Whatever the traced code raises is recorded and passed on.
         """
         if type(action) is not dict:
-            if callable(action):
+            if callable(action) or isinstance(action, classmethod):
                 return Tracer(self, {}, agent_id, session, node_id)(action)
             action = action if isinstance(action, Mapping) else {"tool": action}
         tracer = Tracer(self, action if input is None else {**action, "input": input}, agent_id, session, node_id)
@@ -207,15 +208,16 @@ class Straywatch(Emitter, Boundaries):
         """Tie a function to the current session and call, for another thread to run."""
         scope = self._scope.get()
 
-        @functools.wraps(function)
-        def bound(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-            token = self._scope.set(scope)
-            try:
+        def bound(*args: Any, **kwargs: Any) -> Any:
+            with self._inside(scope):
                 return function(*args, **kwargs)
-            finally:
-                self._leave(token)
 
-        return bound
+        async def bound_async(*args: Any, **kwargs: Any) -> Any:
+            with self._inside(scope):
+                return await cast(Awaitable[Any], function(*args, **kwargs))
+
+        wrapper = bound_async if inspect.iscoroutinefunction(function) else bound
+        return cast(Callable[_P, _T], functools.wraps(function)(wrapper))
 
     def handoff(self) -> str:
         """A token for `attach` in another process. It names the current session and call, and holds no values."""
@@ -229,14 +231,14 @@ class Straywatch(Emitter, Boundaries):
         match orjson.loads(token):
             case [1, str(session_id), str(agent_id), str() | None as node_id, bool(sampled), int(depth), str(version)]:
                 about: Any = {"goal": goal, "agent_version": version, "sampled": sampled, "depth": abs(depth)}
-                session = Session(self, name(session_id), name(agent_id), **about)
+                player = scope[0]._player if (scope := self._scope.get()) else None
+                session = Session(self, name(session_id), name(agent_id), **about, player=player)
             case _:
                 raise ValueError("not a token that `handoff` made")
-        entered = self._scope.set((session, session.agent_id, node_id and name(node_id)))
         try:
-            yield session
+            with self._inside((session, session.agent_id, node_id and name(node_id))):
+                yield session
         finally:
-            self._leave(entered)
             session.end()
 
     def on_anomaly(self, callback: _Callback) -> _Callback:
@@ -263,11 +265,14 @@ class Straywatch(Emitter, Boundaries):
         self._runtime.close(max(0.0, deadline - time.monotonic()))
         return flushed
 
-    def _emit(self, primitive: str, fields: dict[str, Any]) -> None:
+    def _emit(self, primitive: str, data: Mapping[str, Any] | None, fields: dict[str, Any]) -> None:
         try:
+            if not isinstance(data, Mapping | None):
+                raise Invalid("emit takes a primitive's fields as keyword arguments, or as one mapping")
+            fields = {**data, **fields} if data else fields
             if primitive not in PRIMITIVES:
                 raise Invalid(f"emit takes one of {', '.join(sorted(PRIMITIVES))}")
-            session, agent_id = fields.pop("session", None), fields.pop("agent_id", None)
+            session, agent_id = fields.pop("session", None), fields.pop("agent_id", fields.pop("agentId", None))
             named = [fields.pop(key, None) for key in ("node_id", "nodeId", "parent_node_id", "parentNodeId")]
             node_id = next(map(name, filter(None, named)), None)
             if node_id and not (session or self._scope.get()):
@@ -305,6 +310,14 @@ class Straywatch(Emitter, Boundaries):
         runtime.add_implicit(session._chain.producer, session)
         self._implicit.set((session, *(other for other in known[:_MAX_AGENTS_IN_CONTEXT] if not other.ended)))
         return session
+
+    @contextmanager
+    def _inside(self, scope: Scope | None) -> Iterator[None]:
+        token = self._scope.set(scope)
+        try:
+            yield
+        finally:
+            self._leave(token)
 
     def _leave(self, token: Token[Scope | None]) -> None:
         try:  # noqa: SIM105  # `suppress` would cost each call half a microsecond.

@@ -1,9 +1,10 @@
 """The signatures of `emit`, one for each primitive."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from straywatch._session import Session
+from straywatch.streams.fields import Primitive
 
 
 class About(TypedDict, total=False):
@@ -101,9 +102,11 @@ class Emitter:
         message: Any = ...,
         **about: Unpack[About],
     ) -> None: ...
-    def emit(self, primitive: str, /, **fields: Any) -> None:
+    @overload
+    def emit(self, primitive: Primitive, data: Mapping[str, Any], /, **about: Unpack[About]) -> None: ...
+    def emit(self, primitive: str, data: Mapping[str, Any] | None = None, /, **fields: Any) -> None:
         """Record a behavioural primitive. It never blocks or raises; a call that makes no sense is logged."""
-        self._emit(primitive, fields)
+        self._emit(primitive, data, fields)
 
-    def _emit(self, primitive: str, fields: dict[str, Any]) -> None:
+    def _emit(self, primitive: str, data: Mapping[str, Any] | None, fields: dict[str, Any]) -> None:
         raise NotImplementedError

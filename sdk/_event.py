@@ -5,7 +5,7 @@ from typing import Any
 import orjson
 
 from straywatch import _fields
-from straywatch._plain import name
+from straywatch._plain import name, opaque
 from straywatch._session import Scope, Session, is_failure
 from straywatch._values import Frozen, error_text, text_of
 from straywatch.graph.hashing import GENESIS
@@ -13,6 +13,8 @@ from straywatch.streams.fields import SCHEMA_VERSION, Json
 from straywatch.streams.primitives import as_step
 
 TOOL = "ToolInvocation"
+
+_ACKNOWLEDGEMENT_BYTES = 32  # A result such as None or {"status":"sent"}, which every item of a batch gets.
 
 
 class TraceEvent:
@@ -37,6 +39,8 @@ class TraceEvent:
 
     _data: Json | None = None
     _frozen_input: Frozen | None = None
+    _receiver: Any = None
+    """What the call works on besides its input: a method's object, or a closure."""
     _signals: Any = None
     _snapshot: Json | None = None
     _is_open = True
@@ -63,12 +67,16 @@ class TraceEvent:
             runtime.stats.failed(error)
         self.timestamp = int(runtime.now() * 1000)
         self._started = runtime.timer()
-        if action_type == TOOL and not (session._player or runtime.closed):
+        if action_type == TOOL and not (session._is_silent or runtime.closed):
             runtime.open_calls[self] = None
 
     def __repr__(self) -> str:
         shown = ("node_id", "session_id", "agent_id", "action_type", "tool", "duration_ms", "anomaly_score")
         return f"TraceEvent({', '.join(f'{key}={getattr(self, key)!r}' for key in shown)})"
+
+    def __getstate__(self) -> Json:
+        """A copy, or an event returned from another process, has the public fields and no tie to the session."""
+        return {key: value for key, value in vars(self).items() if not key.startswith("_")}
 
     def _end(self, error: BaseException | None = None, output: Frozen | None = None) -> None:
         """Record the action, once. Never raises."""
@@ -90,6 +98,12 @@ class TraceEvent:
     def _record(self, error: BaseException | None, output: Frozen | None) -> None:
         session, given = self._session, self._frozen_input
         assert given
+        input_digest = given[2]
+        is_partly_seen = self.input is None or self._receiver is not None
+        if is_partly_seen and not (output and output[1] > _ACKNOWLEDGEMENT_BYTES):
+            # Neither the input nor the result tells this call from the next of a batch, which is no loop.
+            unseen = self.node_id if self._receiver is None else opaque(self._receiver)
+            input_digest = session._runtime.values.key.digest(input_digest + unseen)
         record: Json = {
             "actionType": self.action_type,
             "nodeId": self.node_id,
@@ -97,7 +111,7 @@ class TraceEvent:
             "agentId": self.agent_id,
             "timestamp": self.timestamp,
             "durationMs": self.duration_ms,
-            "inputDigest": given[2],
+            "inputDigest": input_digest,
         }
         if self.tool:
             record["tool"] = self.tool
@@ -120,7 +134,9 @@ class TraceEvent:
             agent = session._agent(self.agent_id)
             if self.action_type == TOOL:
                 output_digest = output[2] if output else None
-                found = agent.watch.observe("tool", self.tool, given[2], output_digest, self.error_type, self._signals)
+                found = agent.watch.observe(
+                    "tool", self.tool, input_digest, output_digest, self.error_type, self._signals
+                )
                 if output:
                     agent.provenance.remember(self.tool, text_of(output[0]), self.node_id)
             else:

@@ -11,6 +11,7 @@ import orjson
 from straywatch._plain import name, to_json
 from straywatch._values import error_text
 from straywatch.streams.fields import VALUE_FIELDS, Json
+from straywatch.streams.scrub import key_name
 
 # Text leaves the process only under these keys. Under any other it is a value, and goes in `metadata`.
 NAME_FIELDS = frozenset(
@@ -18,7 +19,11 @@ NAME_FIELDS = frozenset(
     | {"code", "status", "disposition", "errorType", "action", "proposal", "finishReason"}
 )
 STRUCTURED_FIELDS = frozenset({"source", "issues", "argumentKeys", "execution"})
-"""These hold nothing but names and numbers, in lists or objects."""
+"""Of these, only what is under a key in `NAME_FIELDS` or `_INNER_NAMES` leaves the process."""
+
+# Validators put the rejected value, and messages that quote it, under keys of their own choosing.
+_INNER_NAMES = NAME_FIELDS | {"path", "loc", "type", "kind", "name", "id", "agentId", "revision"}
+_CODES = frozenset({"code", "status", "disposition", "action", "proposal", "finishReason"})
 
 _OURS = frozenset(
     {"type", "actionType", "sessionId", "agentId", "agentVersion", "producer", "chainSeq", "previousHash", "hash"}
@@ -62,10 +67,10 @@ def split_record(fields: Mapping[str, Any]) -> tuple[Json, Json]:
         elif key == "usage":
             if tokens := usage(value):
                 record[key] = tokens
-        elif key in NAME_FIELDS and not isinstance(value, Mapping | list):
+        elif key in NAME_FIELDS and not isinstance(value, Mapping | list) and not _is_prose(key, value):
             record[key] = name(value)
         elif key in STRUCTURED_FIELDS:
-            record[key] = _names(orjson.loads(to_json(value)), 3)
+            record[key] = _names(key, orjson.loads(to_json(value)), 3)
         elif type(value) is bool or (key.endswith(("Count", "Ms", "Revision", "attempt")) and _is_number(value)):
             record[key] = value
         else:
@@ -132,11 +137,20 @@ def _number(key: str, value: Any) -> float:
     return number
 
 
-def _names(plain: Any, depth: int) -> Any:
+def _is_prose(key: str, value: Any) -> bool:
+    """Whether there is a message where a code belongs."""
+    return isinstance(value, str) and (key == "issues" or (key in _CODES and " " in value))
+
+
+def _names(key: str, plain: Any, depth: int) -> Any:
     if type(plain) is list:
-        return [_names(item, depth - 1) for item in plain[:_MAX_ITEMS]] if depth else None
+        kept = (item for item in plain[:_MAX_ITEMS] if not _is_prose(key, item))
+        return [_names(key, item, depth - 1) for item in kept] if depth else None
     if type(plain) is dict:
-        # Validators put the rejected value, and messages that quote it, under these keys.
-        kept = (pair for pair in plain.items() if pair[0] not in ("input", "msg", "message", "ctx", "value", "error"))
-        return {camel(key): _names(item, depth - 1) for key, item in islice(kept, 16)} if depth else None
-    return name(plain) if type(plain) is str else plain
+        pairs = ((camel(inner), item) for inner, item in islice(plain.items(), _MAX_ITEMS))
+        return {k: _names(k, item, depth - 1) for k, item in pairs if k in _INNER_NAMES} if depth else None
+    if type(plain) is not str:
+        return plain
+    if _is_prose(key, plain):
+        return None
+    return key_name(plain) if key in ("path", "loc", "argumentKeys") else name(plain)

@@ -14,6 +14,8 @@ from straywatch._stats import Stats, Trouble
 if TYPE_CHECKING:
     import asyncio
 
+SINK_THREAD = "straywatch-sink"
+
 _BATCH_BYTES = 64 * 1024
 _STUCK_S = 1.0
 _TROUBLES: dict[str, tuple[Trouble, Trouble]] = {

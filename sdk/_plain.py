@@ -79,7 +79,7 @@ def _room_after(container: Any, room: int, depth: int) -> int:
     return room
 
 
-def _opaque(value: object) -> str:
+def opaque(value: object) -> str:
     """A label that is the same for one object only, so that work on many such objects never looks like a loop."""
     if (serial := _serials.get(id(value))) is None:
         serial = _next_serial()
@@ -99,7 +99,7 @@ class _Copier:
         try:
             return self._convert(value)
         except Exception:
-            return _opaque(value)
+            return opaque(value)
 
     def _convert(self, value: Any) -> Any:
         if value is None or type(value) is bool:
@@ -144,13 +144,13 @@ class _Copier:
         if (declared := getattr(type(value), "__pydantic_fields__", None)) is not None:
             hidden = {key for key, info in declared.items() if info.exclude or not info.repr}
             return self._pairs(pair for pair in value if pair[0] not in hidden)
-        return _opaque(value)
+        return opaque(value)
 
     def _items(self, items: Iterable[Any]) -> list[Any]:
         copied: list[Any] = []
         for item in items:
             if self.room < 0:
-                return [*copied, _opaque(object())]
+                return [*copied, opaque(object())]
             copied.append(self.copy(item))
         return copied
 
@@ -158,7 +158,7 @@ class _Copier:
         copied: dict[str, Any] = {}
         for key, item in islice(pairs, _MAX_BYTES // _OTHER_ITEM_COST):
             if self.room < 0:
-                return copied | {"...": _opaque(object())}
+                return copied | {"...": opaque(object())}
             key = self.copy(key)
             copied[key if type(key) is str else orjson.dumps(key).decode()] = self.copy(item)
         return copied

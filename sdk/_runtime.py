@@ -65,6 +65,8 @@ class Runtime:
         ]
         self.closed = False
         self.open_calls: dict[TraceEvent, None] = {}
+        self.suspended: dict[TraceEvent, Callable[[], None]] = {}
+        """How to end each generator that is waiting for its consumer. Python closes them only after the last flush."""
         self.implicit: dict[str, Session] = {}
         """The sessions that `trace` opened by itself, by the prefix of their node ids."""
         self.promotable: WeakValueDictionary[str, Session] = WeakValueDictionary()
@@ -199,6 +201,8 @@ class Runtime:
         """Wait for what was recorded before now. When leaving, a sink that hangs is not waited for."""
         deadline = time.monotonic() + timeout
         if leaving:
+            for end in list(self.suspended.values()):
+                end()
             for session in list(self.implicit.values()):
                 session.end()
         self._tick()

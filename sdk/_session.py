@@ -13,13 +13,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 from straywatch._alerts import LocalAlert
 from straywatch._chains import ChainWriter, bind_values, merge
 from straywatch._facts import Receipt
+from straywatch._observer import SINK_THREAD
 from straywatch._plain import name
 from straywatch._runtime import RESERVE, Runtime
 from straywatch._snapshots import History
 from straywatch._values import text_of
 from straywatch.detectors.provenance import Provenance, goal_digests
 from straywatch.detectors.watch import Watch
-from straywatch.streams.fields import MAX_RECORD_BYTES, SCHEMA_VERSION, Json
+from straywatch.streams.fields import MAX_RECORD_BYTES, PAUSE_ERRORS, SCHEMA_VERSION, Json
+from straywatch.streams.scrub import key_name
 from straywatch.streams.steps import Finding
 
 if TYPE_CHECKING:
@@ -75,6 +77,8 @@ class Session:
         """Whether the session is sent in full detail. An error or an anomaly makes it so."""
         self.ended = False
         self._client, self._player = client, player
+        self._is_silent = player is not None or threading.current_thread().name == SINK_THREAD
+        """Nothing is recorded of a re-run, or of what a sink calls, which would feed that sink for ever."""
         self._version = name(agent_version or settings.agent_version)
         self._goal = "" if goal is None else text_of(client._runtime.values.freeze(goal)[0])
         self._is_sent = sampled or settings.unsampled != "drop"
@@ -94,7 +98,10 @@ class Session:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._client._leave(self._tokens.pop())
+        token = self._tokens.pop()
+        # A generator may leave its block after the block around it, whose session must not become current again.
+        if self._client._scope.get() is not None:
+            self._client._leave(token)
         self.end(error)
 
     async def __aenter__(self) -> Self:
@@ -106,11 +113,8 @@ class Session:
     @contextmanager
     def activate(self) -> Iterator[Self]:
         """Make this the current session for a block, and leave it open afterwards."""
-        token = self._client._scope.set((self, self.agent_id, None))
-        try:
+        with self._client._inside((self, self.agent_id, None)):
             yield self
-        finally:
-            self._client._leave(token)
 
     def end(self, error: BaseException | None = None) -> None:
         """End the session, once. In a process that only joined it, this just seals that process's part."""
@@ -213,7 +217,7 @@ class Session:
         threshold = self._runtime.settings.anomaly_threshold
         for finding in findings:
             cause = finding["detector"], finding["subject"]
-            if finding["score"] >= threshold and cause not in agent.alerted and not self._player:
+            if finding["score"] >= threshold and cause not in agent.alerted and not self._is_silent:
                 remember(agent.alerted, cause, None)
                 self.promote("anomaly")
                 node_id = record.get("nodeId") or record.get("callId")
@@ -225,13 +229,13 @@ class Session:
     def _write(self, record: Json, values: Json | None = None, shape: Shape | None = None, reserve: int = 0) -> None:
         """Link a trace and hand it out. The caller holds the lock."""
         runtime, chain = self._runtime, self._chain
-        if self._player or runtime.closed:
+        if self._is_silent or runtime.closed:
             return
         if self.sampled:
             if shape:
                 record |= {"schemaVersion": SCHEMA_VERSION, "inputSize": shape[1]}
                 if shape[0]:
-                    record["inputKeys"] = [name(key) for key in shape[0][:_MAX_KEYS]]
+                    record["inputKeys"] = [key_name(key) for key in shape[0][:_MAX_KEYS]]
         elif shape or values:
             about = record.get("type") or record["actionType"]
             self._lead_up.append((record.get("nodeId") or record.get("callId"), about, shape, values))
@@ -280,10 +284,10 @@ class Session:
 
 
 def is_failure(error: BaseException | None) -> bool:
-    """Closing a generator early and a clean `sys.exit` are not failures."""
+    """Closing a generator early, a clean `sys.exit` and a framework's pause for a human are not failures."""
     if isinstance(error, SystemExit):
         return error.code not in (None, 0)
-    return error is not None and not isinstance(error, GeneratorExit)
+    return error is not None and not isinstance(error, GeneratorExit) and type(error).__name__ not in PAUSE_ERRORS
 
 
 def remember(table: dict[Any, Any], key: Any, value: Any) -> Any:

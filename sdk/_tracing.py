@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
 from contextvars import Token
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from straywatch import _fields
@@ -88,12 +88,17 @@ class Tracer:
 
     def __call__(self, function: _Function) -> _Function:
         """Trace each call. The tool is named after the function, and the input is its arguments by name."""
+        if isinstance(function, classmethod | staticmethod):
+            return cast(_Function, type(function)(self(function.__func__)))
         tool = self._tool or (name(getattr(function, "__name__", "tool")) if self._type == TOOL else "")
-        arguments = _arguments_by_name(function)
+        arguments, is_method = _arguments_by_name(function)
         wrapper: Callable[..., Any]
 
         def begin(args: tuple[Any, ...], kwargs: Json) -> TraceEvent:
-            return self._begin(tool, arguments(args, kwargs) if self._input is None else self._input)
+            event = self._begin(tool, arguments(args, kwargs) if self._input is None else self._input)
+            if is_method and args:
+                event._receiver = args[0]
+            return event
 
         if inspect.isasyncgenfunction(function):
             wrapper = _traced_async_generator(function, begin)
@@ -122,6 +127,8 @@ class Tracer:
         event = self._begin(
             self._tool or (name(getattr(fn, "__name__", "")) if self._type == TOOL else ""), self._input
         )
+        if self._input is None:
+            event._receiver = _holder_of_arguments(fn)
         if (player := event._session._player) and (step := player.answer(event)):
             return step.traced(event)
         result = _run(event, fn, may_await=True)
@@ -138,6 +145,13 @@ class Tracer:
 
 def _inside(event: TraceEvent) -> Scope:
     return event._session, event.agent_id, event.node_id
+
+
+def _holder_of_arguments(fn: Callable[[], Any]) -> object:
+    """What a call with no arguments works on: a method's object, or the closure that was made for it."""
+    if type(fn) is FunctionType and not (fn.__closure__ or fn.__defaults__ or fn.__code__.co_names):
+        return fn.__code__  # It refers to nothing, so one such lambda is as good as the next.
+    return fn.__self__ if type(fn) is MethodType else fn
 
 
 def _call(event: TraceEvent, fn: Callable[[], Any]) -> Any:
@@ -234,6 +248,7 @@ class _Iteration:
         self._scope: Scope | None = _inside(event)
 
     def __enter__(self) -> None:
+        self.event._runtime.suspended.pop(self.event, None)
         self._outside = self.client._scope.get()
         self.client._scope.set(self._scope)
 
@@ -243,8 +258,11 @@ class _Iteration:
         if error is not None:
             is_done = error is self.thrown or isinstance(error, StopIteration | StopAsyncIteration)
             self.end(None if is_done else error)
+        else:
+            self.event._runtime.suspended[self.event] = self.end
 
     def end(self, error: BaseException | None = None) -> None:
+        self.event._runtime.suspended.pop(self.event, None)
         self.event._end(error, self.yields.finish())
 
 
@@ -325,8 +343,11 @@ def _first_step(generator: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
         sys.set_asyncgen_hooks(*hooks)
 
 
-def _arguments_by_name(function: Callable[..., Any]) -> Callable[[tuple[Any, ...], Json], Json]:
-    """Like `Signature.bind`, but much quicker, and it leaves a wrong call for the function to refuse."""
+def _arguments_by_name(function: Callable[..., Any]) -> tuple[Callable[[tuple[Any, ...], Json], Json], bool]:
+    """Like `Signature.bind`, but much quicker, and it leaves a wrong call for the function to refuse.
+
+    It also tells whether the function is a method, whose first argument is left out.
+    """
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -343,4 +364,4 @@ def _arguments_by_name(function: Callable[..., Any]) -> Callable[[tuple[Any, ...
             found[rest] = args[len(names) :]
         return found
 
-    return by_name
+    return by_name, bool(skipped)

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import orjson
 
 from straywatch._plain import mend, to_json
+from straywatch._process import importing
 from straywatch._settings import Settings
 from straywatch.keys import DigestKey
 from straywatch.streams.fields import Json
@@ -41,7 +42,8 @@ class Values:
         """Plain data without secrets. Past the limit it is the start of the text, with the size and digest."""
         content, size, digest = frozen
         if size > self.max_bytes:
-            head = scrub_text(text_of(content, self.max_bytes + _SCRUB_MARGIN)).encode()[: self.max_bytes]
+            text = text_of(content, self.max_bytes + _SCRUB_MARGIN)
+            head = scrub_text(text if isinstance(content, str) else _scrub_cut_json(text)).encode()[: self.max_bytes]
             return {"cut": True, "text": head.decode(errors="ignore"), "size": size, "digest": digest}
         if isinstance(content, str):
             return scrub_text(mend(content))
@@ -55,6 +57,16 @@ class Values:
             for field, value in values.items()
             if (self._reasoning if field in REASONING_FIELDS else self.captured)
         }
+
+
+def _scrub_cut_json(text: str) -> str:
+    """Some secrets are known only by where they stand, so the start of a value is read as far as it goes."""
+    if not may_hold_secret(text):
+        return text
+    with importing():
+        from pydantic_core import from_json
+    plain = from_json(text, allow_partial="trailing-strings")
+    return text if (scrubbed := scrub(plain)) == plain else orjson.dumps(scrubbed).decode()
 
 
 def text_of(content: str | bytes, limit: int = _TEXT_CHARS) -> str:

@@ -7,13 +7,14 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from straywatch.streams.fields import VALUE_FIELDS, Json
+from straywatch.streams.fields import MAX_NAME_CHARS, VALUE_FIELDS, Json
 
 REDACTED = "[redacted]"
 
 _NAME = (
-    r"(?:pass(?:word|wd|phrase|code)|pwd|secret|credentials?|authorization|cookies?|token"
-    r"|(?:api|access|private|secret|signing|digest|account|auth|encryption)[-_ ]?key)"
+    r"(?:pass(?:word(?:[-_]?confirm(?:ation)?)?|wd|phrase|code)|pwd|secret|credentials?|authorization|cookies?|token"
+    r"|(?:api|access|private|secret|signing|digest|account|auth|encryption|subscription|master)[-_ ]?key(?:s|_base)?"
+    r"|(?-i:(?<=[A-Z])_KEY))"  # As in the variable OPENAI_KEY.
 )
 _NAME_HINTS = ("pass", "pwd", "secret", "credential", "authorization", "cookie", "token", "key")
 _SECRET_KEY = re.compile(rf"(?:{_NAME}|passwords|secrets|(?<![a-z])(?:auth|pass))(?:[-_ ]?(?:value|hash|\d))?$", re.I)
@@ -29,10 +30,11 @@ _RULES = [
         (("authorization", "cookie"), r"""(?i)((?:authorization|cookie): ?)[^\s"'\\][^\r\n"'\\]*"""),
         (
             _NAME_HINTS,
-            rf"""(?i)({_NAME}(?:\\?["'])?[ \t]{{0,4}}(?:=>|[:=])[ \t]{{0,4}}(?:\\?["'])?)"""
+            rf"""(?i)({_NAME}(?:\\?["'])?[ \t]{{0,4}}(?:=>|[:=])[ \t]{{0,4}}(?:b?\\?["'])?)"""
             r"""(?:(?<=\\")[^"\\\r\n]+|(?<=")(?:[^"\\\r\n]|\\.)++|(?<=')[^'\r\n]+"""
             r"""|(?!\[redacted\]|null\b|true\b|false\b)[^\s"'\\&,;{\[=>][^\s"'\\&,;]*)""",
         ),
+        (("</",), rf"(?i)({_NAME}>)[^<]{{1,4096}}+(?=</)"),
         (("--",), rf"(?i)(--[a-z-]{{0,20}}{_NAME} )[^\s\"'\\-][^\s\"'\\]*"),
         (("password is ",), r"""(?i)(password is ["']?)[^\s"'\\]*[\d!@#$%^&*_][^\s"'\\]*"""),
         (("eyj",), r"()(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"),
@@ -47,6 +49,7 @@ _RULES = [
 ]
 _HINTS = (*dict.fromkeys(hint for hints, _ in _RULES for hint in hints), "auth")
 _ANY_HINT = re.compile("|".join(map(re.escape, _HINTS)))
+_DATA_IN_KEY = re.compile(r".@|/.*[./]")  # An address, a URL or a file's path.
 _SHORT_CHARS = 128  # Up to here one pattern beats many substring searches.
 
 
@@ -66,6 +69,16 @@ def scrub_text(text: str) -> str:
         if any(map(lower.__contains__, hints)):
             text = pattern.sub(rf"\1{REDACTED}", text)
     return text
+
+
+def key_name(key: str) -> str:
+    """An argument's key as it may be sent and shown. A table's keys can be data, and not the names of parameters."""
+    return _key_name(key[: 4 * MAX_NAME_CHARS])
+
+
+@lru_cache(maxsize=4096)
+def _key_name(key: str) -> str:
+    return REDACTED if _DATA_IN_KEY.search(key) else scrub_text(key)[:MAX_NAME_CHARS]
 
 
 @lru_cache(maxsize=4096)

@@ -6,6 +6,7 @@ import io
 import threading
 
 import orjson
+import pytest
 from click.testing import CliRunner
 
 import straywatch
@@ -153,3 +154,57 @@ def test_asking_for_the_browser_console_says_so_and_prints_the_tree(recorder, ca
     found.records()
     assert "not there yet" in caplog.text
     assert "├─ tool" in capsys.readouterr().err
+
+
+def test_a_batch_whose_arguments_are_not_seen_is_no_loop(prod):
+    class User:
+        @prod.sw.trace
+        def notify(self, text):
+            return {"status": "sent"}
+
+    sent = iter(["ok"] * 20)
+    for work in (lambda: prod.sw.trace("send", lambda: next(sent)), lambda: User().notify("hello")):
+        with prod.sw.session("a"):
+            for _ in range(20):
+                work()
+    assert prod.alerts() == []
+
+    user, page = User(), "the same page " * 9
+    for work in (
+        lambda: prod.sw.trace("read", lambda: page),
+        lambda: prod.sw.trace("poll", lambda: "pending"),
+        lambda: user.notify("hello"),
+    ):
+        with prod.sw.session("a"):
+            for _ in range(8):
+                work()
+    assert [alert.reasons[0].detector for alert in prod.alerts()] == ["loop"] * 3
+
+
+@pytest.mark.parametrize(("pages", "detectors"), [(range(12), []), ([1] * 12, ["retries"])])
+def test_cancelled_calls_are_a_retry_storm_only_if_they_are_the_same_call(prod, pages, detectors):
+    @prod.sw.trace
+    async def fetch(page):
+        await asyncio.Event().wait()
+
+    async def main():
+        with prod.sw.session("a"):
+            tasks = [asyncio.create_task(fetch(page)) for page in pages]
+            await asyncio.sleep(0)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    asyncio.run(main())
+    assert [alert.reasons[0].detector for alert in prod.alerts()] == detectors
+
+
+def test_a_sink_that_calls_a_traced_function_does_not_feed_itself(recorder):
+    class Poster:
+        def write(self, event):
+            prod.sw.trace("post", lambda: None)
+
+    prod = recorder(sinks=[Poster()])
+    prod.sw.trace("search", lambda: None)
+    prod.records()
+    assert [call["tool"] for call in prod.calls()] == ["search"]

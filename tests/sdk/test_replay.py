@@ -108,3 +108,16 @@ def test_a_full_snapshot_is_bounded_and_says_what_it_leaves_out(recorder):
         found.sw.trace("t", int, input=n)
     snapshot = found.calls()[-1]["snapshot"]
     assert 0 < len(snapshot["context"]) == 19 - snapshot["omitted"] < 19
+
+
+def test_no_tool_runs_again_under_an_attached_token(dev):
+    ran = []
+
+    def agent():
+        with dev.sw.attach(dev.sw.handoff()):
+            return dev.sw.trace("pay", lambda: ran.append(1) or "paid")[0]
+
+    with dev.sw.session("a"):
+        agent()
+    assert Recording(dev.records()).rerun(dev.sw, agent).result == "paid"
+    assert ran == [1]

@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import gc
 import inspect
 import sys
@@ -340,3 +341,80 @@ def test_memory_is_flat_over_many_sessions():
     with straywatch.init() as sw:
         before = run(1000)
         assert run(5000) - before < 2500
+
+
+def test_class_and_static_methods_can_be_decorated(dev):
+    class Tools:
+        @dev.sw.trace
+        @classmethod
+        def double(cls, number):
+            return 2 * number
+
+        @dev.sw.trace("cube")
+        @staticmethod
+        def third_power(number):
+            return number**3
+
+    assert (Tools.double(2), Tools().third_power(2)) == (4, 8)
+    assert [(call["tool"], call["input"]) for call in dev.calls()] == [
+        ("double", {"number": 2}),
+        ("cube", {"number": 2}),
+    ]
+
+
+def test_emit_takes_its_fields_as_a_mapping_too(dev):
+    _, event = dev.sw.trace("search", lambda: 1, agent_id="a")
+    dev.sw.emit("DecisionPoint", {"nodeId": event.node_id, "candidates": ["a", "b"], "chosen": "a", "depth": 0})
+    dev.sw.emit("DecisionPoint", "a")
+    [decision] = dev.records("DecisionPoint")
+    assert (decision["nodeId"], decision["sessionId"]) == (event.node_id, event.session_id)
+    assert decision["data"] == {"candidates": ["a", "b"], "chosen": "a", "depth": 0}
+    assert dev.sw.stats.invalid == 1
+
+
+def test_a_pause_for_approval_is_no_failure(prod):
+    class GraphInterrupt(Exception):
+        pass
+
+    with pytest.raises(GraphInterrupt), prod.sw.session("a"), prod.sw.trace("ask"):
+        raise GraphInterrupt
+    assert not any("errorType" in record for record in prod.records())
+
+
+def test_an_event_can_be_copied_or_returned_from_another_process(dev):
+    _, event = dev.sw.trace("search", lambda: ["a"], input={"q": 1})
+    copied = copy.deepcopy(event)
+    assert (repr(copied), copied.input, copied.output, copied.hash) == (repr(event), {"q": 1}, ["a"], event.hash)
+
+
+def test_bind_carries_the_session_into_another_threads_event_loop(dev):
+    async def work():
+        return dev.sw.trace("count", lambda: 1)[1]
+
+    with dev.sw.session("a") as session, ThreadPoolExecutor() as pool:
+        assert pool.submit(asyncio.run, dev.sw.bind(work)()).result().session_id == session.session_id
+
+
+def test_a_generator_that_outlives_a_session_does_not_bring_it_back(dev):
+    def stream():
+        with dev.sw.session("inner"):
+            yield
+
+    with dev.sw.session("outer"):
+        next(items := stream())
+    items.close()
+    assert dev.sw.trace("later", lambda: 1)[1].agent_id == "agent"
+
+
+def test_a_generator_that_is_still_held_at_the_end_is_recorded_once(recorder):
+    prod = recorder(capture_replay_snapshots=True)
+
+    @prod.sw.trace
+    def pages():
+        yield from "abc"
+
+    next(held := pages())
+    prod.sw.close(30)
+    held.close()
+    assert [call["output"] for call in prod.calls()] == [["a"]]
+    assert verdict(prod.records()) == "valid"
