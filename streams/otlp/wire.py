@@ -23,6 +23,7 @@ STATUS_OK, STATUS_ERROR = 1, 2
 _STATUS_NAMES = {"STATUS_CODE_UNSET": 0, "STATUS_CODE_OK": STATUS_OK, "STATUS_CODE_ERROR": STATUS_ERROR}
 _FIXED_WIDTHS = {1: 8, 5: 4}
 _MAX_SKIPPED_FIELDS = 64
+_MAX_FIELDS = 400_000  # An empty resource takes two bytes, so the limit on size does not bound the work.
 _HEX = re.compile("[0-9a-f]*")
 
 
@@ -85,12 +86,13 @@ def _ids(trace_id: str, span_id: str, parent_id: str) -> tuple[str, str, str]:
 
 def protobuf_spans(request: bytes) -> Iterator[PendingSpan]:
     """The spans of an export request. Parsing them one by one bounds memory, and confines a fault to its span."""
+    budget = iter(range(_MAX_FIELDS))
     try:
-        for resource_spans in _fields(memoryview(request), 1):
-            attributes = _protobuf_attributes(Resource.FromString(_header(resource_spans)))
-            for scope_spans in _fields(resource_spans, 2):
-                scope = InstrumentationScope.FromString(_header(scope_spans)).name
-                for span in _fields(scope_spans, 2):
+        for resource_spans in _fields(memoryview(request), 1, budget):
+            attributes = _protobuf_attributes(Resource.FromString(_header(resource_spans, budget)))
+            for scope_spans in _fields(resource_spans, 2, budget):
+                scope = InstrumentationScope.FromString(_header(scope_spans, budget)).name
+                for span in _fields(scope_spans, 2, budget):
                     yield partial(_protobuf_span, span, attributes, scope)
     except (DecodeError, IndexError):
         raise BadRequest("not an OTLP trace export in protobuf, or cut short") from None
@@ -107,10 +109,12 @@ def varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
     raise DecodeError
 
 
-def _fields(message: memoryview, number: int) -> Iterator[memoryview]:
+def _fields(message: memoryview, number: int, budget: Iterator[int]) -> Iterator[memoryview]:
     """The messages that one field of a message holds."""
     at = skipped = 0
     while at < len(message):
+        if next(budget, None) is None:
+            raise BadRequest(f"a request may hold at most {_MAX_FIELDS:,} resources, scopes and spans")
         tag, at = varint(message, at)
         wire_type = tag & 7
         size, at = varint(message, at) if wire_type in (0, 2) else (_FIXED_WIDTHS.get(wire_type, len(message)), at)
@@ -123,9 +127,9 @@ def _fields(message: memoryview, number: int) -> Iterator[memoryview]:
             skipped += 1
 
 
-def _header(message: memoryview) -> bytes:
+def _header(message: memoryview, budget: Iterator[int]) -> bytes:
     """The resource or scope that a list of spans begins with."""
-    header = next(_fields(message, 1), b"")
+    header = next(_fields(message, 1, budget), b"")
     if len(header) > MAX_SPAN_BYTES:
         raise DecodeError
     return bytes(header)

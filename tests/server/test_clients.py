@@ -1,8 +1,11 @@
 """The SDK's HTTP transport, and the commands that read from a server."""
 
+import asyncio
 import json
+import ssl
 import subprocess
 import sys
+from contextlib import closing, suppress
 
 import pytest
 
@@ -56,6 +59,43 @@ def test_the_sdk_keeps_its_records_until_the_server_is_there_and_splits_what_is_
             assert recorder.sw.flush(60)
 
             assert api.read("/sessions/s")["steps"] == 40
+
+
+def test_over_tls_both_clients_check_the_certificate(api, tmp_path, monkeypatch):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    subprocess.run(
+        ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test", "-out", certificate,
+         "-keyout", key, "-addext", "subjectAltName=IP:127.0.0.1"],
+        check=True, capture_output=True,
+    )  # fmt: skip
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(certificate, key)
+
+    async def copy(reader, writer):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(65_536):
+                writer.write(data)
+
+    async def relay(reader, writer):
+        inner_reader, inner_writer = await asyncio.open_connection("127.0.0.1", api.base_url.port)
+        await asyncio.gather(copy(reader, inner_writer), copy(inner_reader, writer))
+
+    starting = asyncio.start_server(relay, "127.0.0.1", 0, ssl=context)
+    proxy = asyncio.run_coroutine_threadsafe(starting, api.server.loop).result()
+    url = f"https://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+
+    with pytest.raises(EndpointError, match="CERTIFICATE_VERIFY_FAILED"):
+        Endpoint(url).get("status")
+    doubter = straywatch.init(endpoint=url)
+    doubter.trace("search", lambda: None)
+    assert not doubter.flush(0.5)
+    doubter.close(0)
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    with Recorder(endpoint=url) as recorder:
+        recorder.sw.trace("search", lambda: None)
+
+    assert [session["steps"] for session in Endpoint(url).items("sessions")] == [1]
+    api.server.loop.call_soon_threadsafe(proxy.close)
 
 
 def test_a_wrong_key_is_explained_and_never_logged(api, tmp_path, caplog):

@@ -150,6 +150,12 @@ def test_an_empty_request_succeeds(api):
     assert export(api, b"", PROTOBUF).status_code == export(api, b"{}").status_code == 200
 
 
+def test_a_small_body_cannot_ask_for_endless_work(api):
+    reply = export(api, gzip.compress(b"\x0a\x00" * 30_000_000, 1), PROTOBUF, **{"Content-Encoding": "gzip"})
+
+    assert (reply.status_code, b"at most" in reply.content) == (400, True)
+
+
 def test_failures_are_a_status_in_the_type_that_was_received(api):
     in_json, in_protobuf = export(api, b"{"), export(api, b"\x0a\x7f", PROTOBUF)
     foreign = export(api, b"", PROTOBUF, Origin="https://other.example")
