@@ -32,6 +32,7 @@ from straywatch.streams.fields import Json
 logger = logging.getLogger(__name__)
 
 _TICK_S = 0.25
+_SLICE = 2000  # Records at a time, so that a large request's rows and steps are never all in memory.
 _CHECKPOINT_EVERY_MS = 5000
 _AWAY_MS = 30_000
 _CATCH_UP_MS = 15_000
@@ -61,6 +62,10 @@ class Host:
 
     def take(self, db: sqlite3.Connection, records: Sequence[Json]) -> None:
         """Take new records. With none, only time passes."""
+        for start in range(0, len(records) or 1, _SLICE):
+            self._take(db, records[start : start + _SLICE])
+
+    def _take(self, db: sqlite3.Connection, records: Sequence[Json]) -> None:
         now_ms = max(self._settings.clock(), self._pipeline.now_ms)
         update = self._update(db, now_ms)
         if records and not all(fresh := update.add_records(records, repeat(now_ms))):
