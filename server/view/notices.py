@@ -39,11 +39,17 @@ def add_alert(db: Connection, alert: Alert) -> bool:
 
 
 def add_incidents(db: Connection, incidents: Iterable[Incident], now_ms: int) -> None:
-    """Keep each revision that is newer than the last of its episode."""
+    """Keep each revision that is newer than the last of its episode.
+
+    A replay may resolve an episode at an earlier time than its last update. No more would come, so that stands too.
+    """
     for one in incidents:
-        key, body = (one.incident_id, one.episode, one.revision), codec.dumps(one)
-        if not db.execute("SELECT 1 FROM incidents WHERE id = ? AND episode = ? AND revision >= ?", key).fetchone():
-            row = (*key, one.is_open, one.page, one.severity, one.title, one.last_alert_at, body)
+        key, body = (one.incident_id, one.episode), codec.dumps(one)
+        known = db.execute("SELECT revision, is_open FROM incidents WHERE id = ? AND episode = ?", key).fetchone()
+        revision, was_open = known or (-1, False)
+        if one.revision > revision or (was_open and not one.is_open):
+            about = (one.is_open, one.page, one.severity, one.title, one.last_alert_at)
+            row = (*key, max(one.revision, revision), *about, body)
             db.execute("REPLACE INTO incidents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
             db.execute("INSERT INTO revisions VALUES (?, ?, ?, ?)", (_next_seq(db), one.incident_id, now_ms, body))
 

@@ -8,7 +8,9 @@ from contextlib import closing, suppress
 
 import httpx
 
+from straywatch.server.view import notices
 from straywatch.server.view.update import Update
+from straywatch.streams.incidents import Incident
 from support.server import Api, Clock, call, looping_session, normal_session, server_process, serving
 from support.waiting import eventually
 
@@ -99,6 +101,21 @@ def test_a_write_that_fails_halfway_leaves_no_trace_in_the_stages(api, monkeypat
     eventually(lambda: api.post("/records", json=[call("s", 1)]).status_code == 200)
 
     assert api.read("/sessions/s")["steps"] == 2
+
+
+def test_a_resolve_from_a_replay_closes_an_incident_that_was_updated_later(api):
+    api.send_records(looping_session("stuck"))
+    opened = Incident.model_validate(api.items("/incidents")[0])
+    updated = opened.model_copy(update={"change": "updated", "revision": opened.revision + 10})
+    resolved = opened.model_copy(update={"change": "resolved", "revision": opened.revision + 5})
+
+    with closing(sqlite3.connect(api.server.hub.store.path, timeout=60)) as db, db:
+        db.execute("BEGIN IMMEDIATE")
+        notices.add_incidents(db, [updated, opened, resolved, updated, resolved], 0)
+        changes = [notice.incident.change for notice in notices.follow(db, 0, alerts=False)[0]]
+
+    assert changes == ["opened", "updated", "resolved"]
+    assert api.items("/incidents", open=True) == []
 
 
 def test_senders_get_time_to_catch_up_after_the_server_was_away(tmp_path):
