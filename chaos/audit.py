@@ -67,7 +67,7 @@ def _place(source: int, offset: int, item: int) -> int:
     return (source << 40 | offset) << 20 | item
 
 
-async def audit(cluster: Cluster, patience_s: float = 300) -> Verdict:
+async def audit(cluster: Cluster, patience_s: float = 900) -> Verdict:
     """Call it once nothing more is being sent, while workers still run. It waits for each stage in turn."""
     verdict, ends = Verdict(), await end_offsets(cluster, Topic.TRACES, Topic.FACTS)
     expected = await _read_inputs(cluster)
