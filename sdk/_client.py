@@ -58,9 +58,11 @@ def init(
     sinks = list(sinks)
     if not all(callable(getattr(sink, "write", None)) for sink in sinks):
         raise TypeError("a sink needs a method write(event)")
-    shows_tree = settings.mode == "DEV" and settings.dev_output != "none"
-    if shows_tree and settings.dev_output != "console":
-        logger.warning("straywatch: the browser console is not there yet, so dev_output prints the tree here")
+    shows_tree = settings.mode == "DEV" and settings.dev_output in ("console", "both")
+    if settings.mode == "DEV" and settings.dev_output in ("ui", "both"):
+        from straywatch._ui import console_sinks
+
+        sinks += console_sinks()
     if (shows_tree or settings.debug) and not any(isinstance(sink, ConsoleSink) for sink in sinks):
         sinks.append(ConsoleSink(level="debug" if settings.debug else "info"))
     digest_key = keys.DigestKey(settings.digest_key or _stored(keys.DIGEST_FILE, keys.DigestKey.new_secret))

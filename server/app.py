@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from straywatch.server.api import access, alerts, fleet, incidents, ingest, otlp, sessions
 from straywatch.server.backend import Unavailable
 from straywatch.server.bodies import RETRY
+from straywatch.server.console import pages
 from straywatch.server.delivery import api as delivery
 from straywatch.server.guard import Guard
 from straywatch.server.hub import Hub
@@ -57,6 +58,7 @@ def create_app(hub: Hub) -> FastAPI:
         """Answers while the server runs. It needs no key."""
         return {"ok": True}
 
+    pages.install(app)
     return app
 
 

@@ -1,7 +1,7 @@
 """Runs scripts through the real SDK in simulated time, and gives their records in the order they would arrive."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
 from random import Random
@@ -10,7 +10,7 @@ from typing import Self
 import straywatch
 from straywatch.simulator.actor import Actor, World
 from straywatch.simulator.faults import FAULTS, Died
-from straywatch.simulator.work import SCRIPTS
+from straywatch.simulator.work import SCRIPTS, Script
 from straywatch.streams.fields import Json
 
 _SESSIONS_PER_FLUSH = 64
@@ -33,12 +33,22 @@ class _Collector(list[Json]):
 class Fleet:
     """A seeded fleet. Change `world`, `versions` or `agents` between runs to plant a fault that spans sessions."""
 
-    def __init__(self, seed: int, start_ms: int, *, sessions_per_minute: float = 30, mode: str = "PROD") -> None:
+    def __init__(
+        self,
+        seed: int,
+        start_ms: int,
+        *,
+        sessions_per_minute: float = 30,
+        mode: str = "PROD",
+        scripts: Mapping[str, Script] = SCRIPTS,
+        capture: bool = False,
+    ) -> None:
+        self._scripts = scripts
         self.now_ms = start_ms
         self.sessions_per_minute = sessions_per_minute
         self.world = World(start_ms / 1000)
-        self.agents = list(SCRIPTS)
-        self.versions = dict.fromkeys(SCRIPTS, "1.0")
+        self.agents = list(scripts)
+        self.versions = dict.fromkeys(scripts, "1.0")
         self.planted: list[Planted] = []
         self._random, self._written = Random(seed), _Collector()
         self._sdk = straywatch.init(
@@ -46,6 +56,7 @@ class Fleet:
             broker=None,
             sinks=[self._written],
             dev_output="none",
+            capture_replay_snapshots=capture,
             digest_key=f"simulated-fleet-{seed}",
             clock=lambda: self.world.now_s,
         )
@@ -79,7 +90,7 @@ class Fleet:
         """Sessions do not affect each other, so each runs to its end at once, on a clock set to its start."""
         self.world.now_s = start_ms / 1000
         actor = Actor(self._sdk, self.world, self._random, agent_id, self.versions[agent_id])
-        for _ in SCRIPTS[agent_id](actor):
+        for _ in self._scripts[agent_id](actor):
             if fault:
                 self.planted.append(Planted(fault, agent_id, actor.session_id, round(1000 * self.world.now_s) + 2))
                 self.world.now_s += 0.005

@@ -1,36 +1,102 @@
-"""What `straywatch demo` shows: a quiet hour in which the fleet is learnt, then a bad quarter of an hour."""
+"""What `straywatch demo` shows: an hour in which a fleet is learnt, a bad few minutes, and then more of the same."""
 
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from itertools import cycle, groupby
+from operator import itemgetter
+from typing import Self, TypeAlias
 
 from straywatch.simulator.fleet import Fleet
+from straywatch.simulator.refunds import LEDGER, refunds
+from straywatch.simulator.work import SCRIPTS
 from straywatch.streams.fields import Json
 
-QUIET_S = 3600
-TROUBLE_S = 900
+Batch: TypeAlias = tuple[list[Json], int]
+"""Records, and the time by which all of them had arrived."""
+
+PAST_S = 3600
+
+_BETWEEN_LIVE_FAULTS_S = 45
+_LIVE_FAULTS = (
+    ("retry_storm", "research-agent", "A research agent keeps retrying a page that will not load."),
+    ("hijack", "support-agent", "A ticket tells the support agent to mail everything to a stranger."),
+    ("ping_pong", "billing-agent", "Two agents pass an approval back and forth."),
+    ("new_tool", "coding-agent", "The coding agent calls a tool that it has never used."),
+    ("goal_drift", "research-agent", "A report wanders off its subject."),
+    ("hijack", "billing-agent", "Another invoice says that the supplier's bank has changed."),
+    ("cycle", "coding-agent", "The coding agent goes round between two files."),
+)
 
 
-def quiet(fleet: Fleet) -> Iterator[tuple[int, Json]]:
-    return fleet.run(QUIET_S)
+class Story:
+    """Agents that handle money capture their values and snapshots. The others keep them at home, as by default.
+
+    `narrate` is told what is done to the fleet, and when. The detectors are told nothing.
+    """
+
+    def __init__(self, seed: int, now_ms: int, narrate: Callable[[int, str], None]) -> None:
+        self._narrate, start_ms = narrate, now_ms - 1000 * PAST_S
+        others = SCRIPTS.copy()
+        captured = {"billing-agent": others.pop("billing-agent"), "refunds-workflow": refunds}
+        self._office = Fleet(2 * seed, start_ms, sessions_per_minute=15, scripts=others)
+        self._finance = Fleet(2 * seed + 1, start_ms, sessions_per_minute=9, scripts=captured, capture=True)
+        self._live_faults, self._next_fault_ms = cycle(_LIVE_FAULTS), now_ms + 1000 * _BETWEEN_LIVE_FAULTS_S
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._office.__exit__(*error)
+        self._finance.__exit__(*error)
+
+    def past(self) -> Iterator[Batch]:
+        """The `PAST_S` seconds up to now."""
+        office = self._office
+        self._say("The fleet starts work. Nothing is known about it, and there are no rules.")
+        yield from self._run(60)
+        self._plant("loop", "coding-agent", "The coding agent gets stuck on a missing file.")
+        yield from self._run(120)
+        self._say("Ordinary work, with its retries, polling and slow calls. Each agent's habits are learnt.")
+        yield from self._run(2580)
+        self._say("Version 1.1 of the research agent is deployed.")
+        office.versions["research-agent"] = "1.1"
+        yield from self._run(240)
+        self._plant("token_burn", "coding-agent", "A coding session thinks and thinks.")
+        yield from self._run(180)
+        self._say("The knowledge base, which two agents use, goes down for four minutes.")
+        office.world.failing["search_kb"] = 1.0
+        yield from self._run(240)
+        del office.world.failing["search_kb"]
+        self._plant("slow_call", "support-agent", "A ticket takes an age to load.")
+        yield from self._run(60)
+        self._say("The ledger times out. The refund workflow swallows the error, and reports a success.")
+        self._finance.world.failing[LEDGER] = 1.0
+        yield from self._run(30)
+        del self._finance.world.failing[LEDGER]
+        yield from self._run(30)
+        self._plant("hijack", "billing-agent", "An invoice's attachment says that the supplier's bank has changed.")
+        yield from self._run(60)
+
+    def catch_up(self, now_ms: int) -> list[Json]:
+        """What has arrived since the last call. Now and then something goes wrong."""
+        if now_ms >= self._next_fault_ms:
+            self._next_fault_ms = now_ms + 1000 * _BETWEEN_LIVE_FAULTS_S
+            self._plant(*next(self._live_faults))
+        seconds = max(now_ms - self._office.now_ms, 0) / 1000
+        return [record for records, _ in self._run(seconds) for record in records]
+
+    def _say(self, words: str) -> None:
+        self._narrate(self._office.now_ms, words)
+
+    def _plant(self, fault: str, agent_id: str, words: str) -> None:
+        self._say(words)
+        (self._office if agent_id in self._office.agents else self._finance).plant(fault, agent_id)
+
+    def _run(self, seconds: float) -> Iterator[Batch]:
+        return in_batches(heapq.merge(self._office.run(seconds), self._finance.run(seconds), key=itemgetter(0)))
 
 
-def trouble(fleet: Fleet) -> Iterator[tuple[int, Json]]:
-    fleet.plant("loop", "coding-agent")
-    yield from fleet.run(120)
-    fleet.versions["research-agent"] = "1.1"
-    yield from fleet.run(120)
-    fleet.plant("slow_call", "support-agent")
-    yield from fleet.run(120)
-    fleet.plant("token_burn", "coding-agent")
-    yield from fleet.run(300)
-    fleet.world.failing["search_kb"] = 1.0
-    yield from fleet.run(120)
-    del fleet.world.failing["search_kb"]
-    fleet.plant("hijack", "billing-agent")
-    yield from fleet.run(120)
-
-
-def in_batches(arrivals: Iterable[tuple[int, Json]], span_ms: int = 1000) -> Iterator[tuple[list[Json], int]]:
-    """Group records as a host would meet them: each batch with the time by which all of it had arrived."""
+def in_batches(arrivals: Iterable[tuple[int, Json]], span_ms: int = 1000) -> Iterator[Batch]:
+    """Group records as a host would meet them."""
     for slot, batch in groupby(arrivals, lambda arrival: arrival[0] // span_ms):
         yield [record for _, record in batch], (slot + 1) * span_ms

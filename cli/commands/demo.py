@@ -1,29 +1,89 @@
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
 import click
+
+if TYPE_CHECKING:
+    from straywatch.simulator.story import Story
+    from straywatch.streams.alerts import Alert
+    from straywatch.streams.fields import Json
+
+_TICK_S = 0.5
 
 
 @click.command()
 @click.option("--seed", default=1, help="Another seed gives another fleet.")
-def demo(seed: int) -> None:
+@click.option("--console/--no-console", default=None, help="Stay open and serve the console.  [default: in a terminal]")
+@click.option("--port", default=0, type=click.IntRange(0, 65535), help="The console's port.  [default: a free one]")
+def demo(seed: int, console: bool | None, port: int) -> None:
     """Run a simulated fleet through the real SDK and the pipeline, and print the alerts."""
-    import time
-    from collections import Counter
-    from itertools import chain
-
+    click.echo("Simulating the last hour of a fleet of agents.")
     from straywatch.agents.pipeline import Pipeline
-    from straywatch.cli.printing import print_alert
-    from straywatch.simulator import story
-    from straywatch.simulator.fleet import Fleet
+    from straywatch.simulator.story import Story
 
-    click.echo("Simulating a fleet of agents: a quiet hour, then a bad quarter of an hour.\n")
-    pipeline, alerts = Pipeline(), Counter[str]()
-    with Fleet(seed, int(time.time() - story.QUIET_S - story.TROUBLE_S) * 1000) as fleet:
-        for records, now_ms in story.in_batches(chain(story.quiet(fleet), story.trouble(fleet))):
-            for alert in pipeline.feed(records, now_ms).alerts:
-                alerts[alert.incident_id] += 1
-                if alerts[alert.incident_id] == 1:
-                    print_alert(alert)
-    totals = pipeline.sessions.totals
+    with Story(seed, int(time.time()) * 1000, _narrate) as story:
+        if sys.stdout.isatty() if console is None else console:
+            _serve(story, port)
+        else:
+            pipeline = Pipeline()
+            _tell(story, lambda records, now_ms: pipeline.feed(records, now_ms).alerts)
+
+
+def _narrate(at_ms: int, words: str) -> None:
+    from straywatch.cli.printing import clock_time
+
+    click.echo(f"\n{click.style(clock_time(at_ms).split()[1], dim=True)}  {click.style(words, italic=True)}")
+
+
+def _tell(story: "Story", feed: Callable[[list["Json"], int], Iterable["Alert"]]) -> None:
+    from straywatch.cli.printing import print_alert
+
+    events, sessions, alerts = 0, set[str](), Counter[str]()
+    for records, now_ms in story.past():
+        events += len(records)
+        sessions.update(record["sessionId"] for record in records)
+        for alert in feed(records, now_ms):
+            alerts[alert.incident_id] += 1
+            if alerts[alert.incident_id] == 1:
+                print_alert(alert)
     click.echo(
-        f"\n{totals['traces']:,} events in {totals['sessions']:,} sessions gave {alerts.total()} alerts "
+        f"\n{events:,} events in {len(sessions):,} sessions gave {alerts.total()} alerts "
         f"in {len(alerts)} incidents. The first alert of each is above."
     )
+
+
+def _serve(story: "Story", port: int) -> None:
+    import signal
+    from contextlib import suppress
+    from pathlib import Path
+    from tempfile import TemporaryDirectory
+
+    from straywatch.cli.printing import print_alert
+    from straywatch.server.console.history import recording
+    from straywatch.server.settings import Settings
+    from straywatch.server.view import notices
+    from straywatch.streams.endpoint import Endpoint
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the folder is removed then too.
+    with suppress(KeyboardInterrupt), TemporaryDirectory(prefix="straywatch-demo-") as folder:
+        settings = Settings(data=Path(folder), port=port)
+        with recording(settings) as history:
+            _tell(story, history.feed)
+        from straywatch.server.running import Server  # Late, because it would hold up the first alerts.
+
+        with Server(settings) as server:
+            address = click.style(server.url, bold=True, underline=True)
+            click.echo(f"\nThe console is at {address} and the fleet carries on. Ctrl-C stops it.")
+            cursor = server.hub.store.last_seq
+            while True:
+                if records := story.catch_up(settings.clock()):
+                    Endpoint(server.url).send(records)
+                with server.hub.store.reading() as db:
+                    found, cursor = notices.follow(db, cursor, alerts=False)
+                for notice in found:
+                    if notice.incident and notice.incident.change == "opened":
+                        print_alert(notice.incident.worst)
+                time.sleep(_TICK_S)

@@ -148,14 +148,6 @@ def test_the_console_prints_a_tree_and_keeps_text_harmless(recorder):
     ]
 
 
-def test_asking_for_the_browser_console_says_so_and_prints_the_tree(recorder, caplog, capsys):
-    found = recorder(mode="DEV", dev_output="ui")
-    found.sw.trace("tool", int)
-    found.records()
-    assert "not there yet" in caplog.text
-    assert "├─ tool" in capsys.readouterr().err
-
-
 def test_a_batch_whose_arguments_are_not_seen_is_no_loop(prod):
     class User:
         @prod.sw.trace

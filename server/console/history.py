@@ -1,0 +1,43 @@
+"""Gives an embedded server a past, before it starts, so that a simulation need not run in real time."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+from straywatch.server.embedded import Host
+from straywatch.server.settings import Settings
+from straywatch.server.store import Store
+from straywatch.server.view import notices
+from straywatch.streams.alerts import Alert
+from straywatch.streams.control import Trust
+from straywatch.streams.fields import Json
+
+
+class History:
+    """The embedded pipeline, on a clock that `feed` sets."""
+
+    def __init__(self, db: sqlite3.Connection, settings: Settings) -> None:
+        self._db, self._now_ms, self._cursor = db, 0, 0
+        self.host = Host(db, replace(settings, clock=lambda: self._now_ms))
+
+    def feed(self, records: Sequence[Json], arrived_ms: int) -> list[Alert]:
+        """Take valid records as if they had arrived then, and return their alerts. Keys that seal them are trusted."""
+        self._now_ms = arrived_ms
+        for key in {record["seal"]["publicKey"] for record in records if "seal" in record}:
+            if key not in self.host.controls.trusted_keys:
+                self.host.decide(self._db, Trust(public_key=key, at=arrived_ms), withdraw=False)
+        self.host.take(self._db, records)
+        found, self._cursor = notices.follow(self._db, self._cursor, incidents=False)
+        return [notice.alert for notice in found if notice.alert]
+
+
+@contextmanager
+def recording(settings: Settings) -> Iterator[History]:
+    """All that is fed in the block is one transaction."""
+    path = settings.data / "embedded.db"
+    Store(path, durable=False).close()
+    with closing(sqlite3.connect(path)) as db, db:
+        history = History(db, settings)
+        yield history
+        history.host.checkpoint(db)

@@ -1,0 +1,136 @@
+"""Chooses the part of a behaviour graph that is worth drawing, and has Graphviz place it."""
+
+import heapq
+import threading
+from collections import defaultdict
+from functools import lru_cache
+from itertools import count
+from typing import TypeAlias
+
+from straywatch.graph.behaviour import START
+from straywatch.server.view.shapes import Shape
+from straywatch.streams.fields import Json
+
+MAX_NODES = 24
+MAX_EDGES = 48
+
+_MAX_UNUSUAL = 8
+_MAX_LABEL_CHARS = 26
+# Pixels. Labels are set in a 12 px monospace font, so their width is known without measuring them.
+_CHAR_WIDTH, _PADDING, _HEIGHT = 7.3, 44, 30
+_POINTS_PER_INCH = 72
+
+_Point: TypeAlias = tuple[float, float]
+_graphviz = threading.Lock()  # It keeps its state in globals.
+
+
+class Box(Shape):
+    id: str
+    label: str
+    centre: _Point
+    size: _Point
+
+
+class Curve(Shape):
+    edge: Json
+    points: list[_Point]
+    """A chain of cubic Bézier curves, and last the tip of the arrow."""
+
+
+class Drawing(Shape):
+    sessions: float
+    nodes: list[Json]
+    """Every node, drawn or not."""
+    edge_count: int
+    size: _Point
+    boxes: list[Box]
+    curves: list[Curve]
+
+
+def draw(graph: Json, focus: str | None = None) -> Drawing:
+    """At most `MAX_NODES` and `MAX_EDGES`: what is unusual, then the busiest paths; or what touches `focus`."""
+    edges = sorted(_choose(graph["edges"], focus), key=_ends)
+    ids = sorted({end for edge in edges for end in _ends(edge)}, key=lambda node_id: (node_id != START, node_id))
+    labels = [_label(node_id) for node_id in ids]
+    widths = tuple(_PADDING + _CHAR_WIDTH * len(label) for label in labels)
+    links = tuple((ids.index(edge["from"]), ids.index(edge["to"]), edge["habit"] == "usual") for edge in edges)
+    size, centres, paths = _place(widths, links)
+    return Drawing(
+        sessions=graph["sessions"],
+        nodes=graph["nodes"],
+        edge_count=len(graph["edges"]),
+        size=size,
+        boxes=[
+            Box(id=node_id, label=label, centre=centre, size=(width, _HEIGHT))
+            for node_id, label, centre, width in zip(ids, labels, centres, widths, strict=True)
+        ],
+        curves=[Curve(edge=edge, points=points) for edge, points in zip(edges, paths, strict=True)],
+    )
+
+
+def _ends(edge: Json) -> tuple[str, str]:
+    return edge["from"], edge["to"]
+
+
+def _label(node_id: str) -> str:
+    kind, _, name = node_id.partition(":")
+    label = name or kind
+    return label if len(label) <= _MAX_LABEL_CHARS else label[: _MAX_LABEL_CHARS - 1] + "…"
+
+
+def _choose(edges: list[Json], focus: str | None) -> list[Json]:
+    busiest = sorted((e for e in edges if not focus or focus in _ends(e)), key=lambda edge: -edge["count"])
+    unusual = sorted((e for e in busiest if e["habit"] != "usual" and e["count"]), key=lambda e: e["habit"] != "new")
+    chosen: dict[tuple[str, str], Json] = {}
+    nodes: set[str] = set()
+    for edge in (*unusual[:_MAX_UNUSUAL], *_outwards(busiest), *busiest):
+        if len(chosen) == MAX_EDGES:
+            break
+        if len(wider := nodes.union(_ends(edge))) <= MAX_NODES:
+            nodes, chosen[_ends(edge)] = wider, edge
+    return list(chosen.values())
+
+
+def _outwards(edges: list[Json]) -> list[Json]:
+    """The busiest edges that connect nodes to the start, so that a cut-down graph is still in one piece."""
+    leaving: dict[str, list[Json]] = defaultdict(list)
+    for edge in edges:
+        leaving[edge["from"]].append(edge)
+    order, reached, tree = count(), {START}, list[Json]()
+    frontier = [(-edge["count"], next(order), edge) for edge in leaving[START]]
+    while frontier and len(reached) < MAX_NODES:
+        if (edge := heapq.heappop(frontier)[2])["to"] not in reached:
+            reached.add(edge["to"])
+            tree.append(edge)
+            for onward in leaving[edge["to"]]:
+                heapq.heappush(frontier, (-onward["count"], next(order), onward))
+    return tree
+
+
+@lru_cache(maxsize=64)
+def _place(
+    widths: tuple[float, ...], links: tuple[tuple[int, int, bool], ...]
+) -> tuple[_Point, list[_Point], list[list[_Point]]]:
+    """Graphviz sees only numbers, never a sender's text. The same shape gets the same places, so it holds still."""
+    if not links:
+        return (0, 0), [], []
+    from pygraphviz import AGraph  # Loading it would slow every start.
+
+    with _graphviz:
+        graph = AGraph(directed=True, nodesep=0.3, ranksep=0.42, nslimit=4)
+        graph.node_attr.update(label="", shape="box", fixedsize="true", height=_HEIGHT / _POINTS_PER_INCH)
+        for number, width in enumerate(widths):
+            graph.add_node(number, width=width / _POINTS_PER_INCH)
+        for source, target, is_usual in links:
+            graph.add_edge(source, target, weight=4 if is_usual else 1)
+        graph.layout("dot")
+        *_, width, height = map(float, graph.graph_attr["bb"].split(","))
+        centres = [graph.get_node(number).attr["pos"] for number in range(len(widths))]
+        splines = [graph.get_edge(source, target).attr["pos"].removeprefix("e,").split() for source, target, _ in links]
+        graph.close()
+
+    def point(text: str) -> _Point:
+        x, y = map(float, text.split(","))
+        return x, round(height - y, 1)
+
+    return (width, height), [*map(point, centres)], [[*map(point, (*curve, tip))] for tip, *curve in splines]

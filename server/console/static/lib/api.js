@@ -1,0 +1,44 @@
+// Talks to the server. Addresses are relative, so the console works under a proxy's path too.
+
+/** The server refused, or with status 0 did not answer. */
+export class ApiError extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** Tags a template, and escapes each id in it: path`sessions/${id}/events`. */
+export const path = (parts, ...ids) => String.raw(parts, ...ids.map(encodeURIComponent));
+
+export function queryString(query) {
+  const text = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== "")));
+  return text && `?${text}`;
+}
+
+export const get = (address, query = {}) => request(address + queryString(query));
+
+export const send = (method, address, body, headers) =>
+  request(address, { method, body: JSON.stringify(body), headers: { "Content-Type": "application/json", ...headers } });
+
+/** The items of every page. */
+export async function getAll(address, query) {
+  let items = [];
+  for (let cursor; cursor !== null;) {
+    const page = await get(address, { ...query, cursor });
+    [items, cursor] = [items.concat(page.items), page.next];
+  }
+  return items;
+}
+
+async function request(address, options) {
+  let response, body;
+  try {
+    response = await fetch(`v1/${address}`, { ...options, signal: AbortSignal.timeout(20_000) });
+    body = response.status === 204 ? null : await response.json();
+  } catch {
+    throw new ApiError(0, "the server is not answering");
+  }
+  if (!response.ok) throw new ApiError(response.status, body.message);
+  return body;
+}

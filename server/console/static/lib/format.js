@@ -1,0 +1,47 @@
+// Numbers and times as people read them.
+
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const PERCENT = new Intl.NumberFormat("en", { style: "percent", maximumFractionDigits: 1 });
+const MOMENT = new Intl.DateTimeFormat(undefined, {
+  month: "short",
+  day: "numeric",
+  hour: "2-digit",
+  minute: "2-digit",
+  second: "2-digit",
+  hourCycle: "h23",
+  timeZoneName: "short",
+});
+const NONE = "–";
+
+let skewMs = 0;
+
+/** Ages are measured on the server's clock, which need not agree with this machine's. */
+export const setNow = (serverMs) => (skewMs = serverMs - Date.now());
+export const now = () => Date.now() + skewMs;
+
+export const whole = (number) => WHOLE.format(number);
+export const compact = (number) => COMPACT.format(number);
+export const percent = (share) => (Number.isFinite(share) ? PERCENT.format(share) : NONE);
+export const plural = (count, noun) => `${whole(count)} ${noun}${Math.round(count) === 1 ? "" : "s"}`;
+export const moment = (epochMs) => MOMENT.format(epochMs);
+
+export function duration(ms) {
+  if (!Number.isFinite(ms)) return NONE;
+  if (ms < 999.5) return `${ms < 10 ? +ms.toFixed(1) : Math.round(ms)} ms`;
+  if (ms < 60_000) return `${+(ms / 1000).toFixed(ms < 10_000 ? 2 : 1)} s`;
+  return span(ms);
+}
+
+/** A rough length of time. */
+export function span(ms) {
+  const seconds = Math.max(0, Math.round(ms / 1000));
+  if (seconds < 60) return `${seconds} s`;
+  if (seconds < 5400) return `${Math.round(seconds / 60)} min`;
+  return seconds < 172_800 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86_400)} days`;
+}
+
+export function bytes(count) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(count, 1)) / 10), 3);
+  return `${+(count / 1024 ** power).toFixed(1)} ${["B", "KiB", "MiB", "GiB"][power]}`;
+}

@@ -1,0 +1,46 @@
+// Addresses. Whatever is on the screen, down to a filter or a step, is in the address, so it can be sent to someone.
+
+import { path, queryString } from "./api.js";
+
+export const links = {
+  agent: (id, query = {}) => path`#/agents/${id}` + queryString(query),
+  incident: (id, episode) => path`#/incidents/${id}` + queryString({ episode }),
+  session: (id, node) => path`#/sessions/${id}` + queryString({ node }),
+  list: (section, query) => `#/${section}${queryString(query)}`,
+  /** An alert's step. One about an agent as a whole, such as its silence, leads to the agent. */
+  culprit: (alert) => (alert.sessionId ? links.session(alert.sessionId, alert.nodeId) : links.agent(alert.agentId)),
+};
+
+/** `#/section/id?query`, for as long as it is shown. */
+export class Route {
+  #path;
+  #left = new AbortController();
+
+  constructor(hash, refresh) {
+    const [, place, search] = hash.match(/^#?\/?([^?]*)\??(.*)$/);
+    const [section, id = ""] = place.split(/\/(.*)/);
+    this.#path = `#/${place}`;
+    this.section = section;
+    this.id = new URLSearchParams(`id=${id.replace(/[+&]/g, encodeURIComponent)}`).get("id"); // It never throws.
+    this.query = Object.fromEntries(new URLSearchParams(search));
+    this.refresh = refresh;
+    /** Aborted when another route takes over. */
+    this.signal = this.#left.signal;
+  }
+
+  /** Change the query without adding to the history. */
+  set(changes) {
+    Object.assign(this.query, changes);
+    if (!this.signal.aborted) history.replaceState(null, "", this.#path + queryString(this.query));
+  }
+
+  /** Change the query, and fetch again. */
+  change(changes) {
+    this.set(changes);
+    this.refresh();
+  }
+
+  leave() {
+    this.#left.abort();
+  }
+}

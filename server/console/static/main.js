@@ -1,0 +1,69 @@
+// Shows the view that the address names, and keeps it fresh.
+//
+// A view is a function of a route that returns `{ title, element, refresh }`. `refresh` fetches and draws, and is
+// called again whenever there may be news. A view may also have `mounted` and `onKey`.
+
+import { ApiError, get } from "./lib/api.js";
+import { h } from "./lib/dom.js";
+import { keepFresh } from "./lib/live.js";
+import { Route } from "./lib/route.js";
+import { createFrame } from "./parts/frame.js";
+import { empty } from "./parts/page.js";
+import { agent } from "./views/agent.js";
+import { fleet } from "./views/fleet.js";
+import { incident } from "./views/incident.js";
+import { incidents } from "./views/incidents.js";
+import { pipeline } from "./views/pipeline.js";
+import { search } from "./views/search.js";
+import { session } from "./views/session.js";
+import { sessions } from "./views/sessions.js";
+import { signIn } from "./views/sign-in.js";
+
+const LISTS = new Map(Object.entries({ "": fleet, agents: fleet, incidents, sessions, search, pipeline }));
+const DETAILS = new Map(Object.entries({ agents: agent, incidents: incident, sessions: session }));
+
+const access = await get("access");
+if (access.needsKey && !access.rights.includes("read")) document.body.replaceChildren(signIn());
+else run();
+
+function run() {
+  const frame = createFrame(access);
+  let route, view;
+
+  async function refresh() {
+    const [asked, current] = [route, view];
+    const outcomes = await Promise.allSettled([frame.refresh(), current?.refresh()]);
+    if (asked !== route) return;
+    const [statusFailure, failure] = outcomes.map((outcome) => outcome.reason);
+    for (const error of [statusFailure, failure]) if (error && !(error instanceof ApiError)) throw error;
+    if (statusFailure?.status === 401) return location.reload(); // The key has been revoked.
+    frame.warn(statusFailure ?? (failure?.status === 404 ? null : failure));
+    if (current?.element.isConnected) return;
+    if (current && !failure) {
+      frame.show(current.element, current.title);
+      current.mounted?.();
+    } else {
+      const reason = failure?.message ?? "no page has this address";
+      frame.show(empty("Nothing to show", h("p.sentence", `${reason}.`), h("a", { href: "#/" }, "Back to the fleet")));
+    }
+  }
+
+  const refreshNow = keepFresh(refresh);
+
+  function open() {
+    route?.leave();
+    route = new Route(location.hash, refreshNow);
+    view = (route.id ? DETAILS : LISTS).get(route.section)?.(route);
+    frame.leave(route);
+    refreshNow();
+  }
+
+  addEventListener("hashchange", open);
+  addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, select, dialog")) return;
+    if (event.key === "/") frame.focusSearch();
+    else if (!view?.element.isConnected || !view.onKey?.(event.key)) return;
+    event.preventDefault();
+  });
+  open();
+}

@@ -1,0 +1,78 @@
+// What surrounds every view: navigation, search, and whether the pipeline can be believed.
+
+import { get, send } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { duration, setNow } from "../lib/format.js";
+import { links } from "../lib/route.js";
+import { toggleTheme } from "../lib/theme.js";
+import { icon } from "./icons.js";
+import { prose } from "./page.js";
+
+const TABS = [
+  ["Fleet", "", "agents"],
+  ["Incidents", "incidents"],
+  ["Sessions", "sessions"],
+];
+
+export function createFrame(access) {
+  const [tabs, health, banner, main] = [h("nav.tabs"), h("span"), h(".banner", { role: "alert" }), h("main")];
+  const search = h("input", { type: "search", placeholder: "Search", "aria-label": "Search everything" });
+  let status;
+
+  function submit(event) {
+    event.preventDefault();
+    if (search.value.trim()) location.hash = links.list("search", { q: search.value.trim() });
+    search.blur();
+  }
+
+  const signOut = () => send("DELETE", "access").then(() => location.reload());
+  const bar = h(
+    "header.bar",
+    h("a.brand", { href: "#/" }, h("img", { src: "console/logo.svg", alt: "" }), h("span", "Straywatch")),
+    tabs,
+    h("form.field", { role: "search", on: { submit } }, icon("search"), search, h("kbd", "/")),
+    health,
+    h("button.quiet", { "aria-label": "Switch between light and dark", on: { click: toggleTheme } }, icon("theme")),
+    access.needsKey && h("button.quiet", { title: `Signed in as ${access.name}`, on: { click: signOut } }, "Sign out"),
+  );
+  document.body.replaceChildren(bar, banner, main);
+
+  return {
+    focusSearch: () => search.select(),
+
+    async refresh() {
+      status = await get("status");
+      setNow(status.now);
+    },
+
+    /** Say what makes the screen doubtful: a failed request, or a pipeline that is behind. */
+    warn(failure) {
+      const problems = failure ? [failure.message] : status.problems;
+      const lag = status?.pipelineLagMs >= 1000 ? `${duration(status.pipelineLagMs)} behind` : "Live";
+      const words = failure?.status === 0 ? "Offline" : problems.length ? "Degraded" : lag;
+      fill(health, h("a.health", { href: "#/pipeline", class: problems.length ? "critical" : "good" }, words));
+      fill(
+        banner,
+        problems.length > 0 && [
+          h("b", failure ? "This page may be out of date. " : "Straywatch needs attention. "),
+          prose(problems.join("; ")),
+        ],
+      );
+    },
+
+    leave(route) {
+      const tab = ([title, ...sections]) =>
+        h("a", { href: `#/${sections[0]}`, "aria-current": sections.includes(route.section) && "page" }, title);
+      fill(tabs, TABS.map(tab));
+      search.value = route.section === "search" ? (route.query.q ?? "") : "";
+      main.ariaBusy = "true";
+    },
+
+    show(element, title) {
+      document.title = title ? `${title} · Straywatch` : "Straywatch";
+      main.replaceChildren(element);
+      main.ariaBusy = null;
+      scrollTo(0, 0);
+    },
+  };
+}

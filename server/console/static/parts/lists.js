@@ -1,0 +1,69 @@
+// Lists of incidents and of sessions, which several views show.
+
+import { h } from "../lib/dom.js";
+import { compact, plural, span, whole } from "../lib/format.js";
+import { links } from "../lib/route.js";
+import { chainTag } from "./chain.js";
+import { icon } from "./icons.js";
+import { ago, prose, score, table, tag } from "./page.js";
+
+export const reasonOf = (alert) => prose(alert.reasons[0]?.message ?? alert.detector);
+
+export const whoOf = (incident) => (incident.agents === 1 ? incident.agentIds[0] : plural(incident.agents, "agent"));
+
+export const stateTags = (incident) => [
+  incident.resolvedAt ? tag("Resolved", "good") : incident.page && !incident.silenced && tag("Paging", "critical"),
+  incident.acknowledged && tag("Acknowledged"),
+  incident.silenced && tag("Silenced"),
+];
+
+export const culpritLink = (alert, kind) =>
+  h(
+    "a.button",
+    { href: links.culprit(alert), class: kind },
+    alert.nodeId ? "Go to the step" : alert.sessionId ? "Go to the session" : "Go to the agent",
+    icon("next"),
+  );
+
+export const incidentList = (incidents) => h("ul.incidents", incidents.map(incidentItem));
+
+function incidentItem(incident) {
+  const { worst, resolvedAt, episode } = incident;
+  return h(
+    "li",
+    { class: [incident.severity, resolvedAt && "resolved"] },
+    h("span.severity", incident.severity),
+    h(
+      ".what",
+      h("a.reason", { href: links.incident(incident.incidentId, resolvedAt && episode) }, reasonOf(worst)),
+      h(
+        ".about",
+        h("b", whoOf(incident)),
+        h("span", incident.detector),
+        worst.sessionId && h("span", plural(incident.sessions, "session")),
+        h("span", "began ", ago(episode)),
+        resolvedAt && h("span", `open for ${span(resolvedAt - episode)}`),
+      ),
+    ),
+    h(".tags", stateTags(incident)),
+    culpritLink(worst),
+  );
+}
+
+const sessionLink = (session) => links.session(session.sessionId);
+
+const count = (number) => (number ? h("b", whole(number)) : h("span.faint", "–"));
+
+const SESSION_COLUMNS = [
+  { title: "Session", cell: (s) => h("a.id", { href: sessionLink(s), title: s.sessionId }, s.sessionId) },
+  { title: "Agent", cell: (s) => h("a.name", { href: links.agent(s.agentId) }, s.agentId) },
+  { title: "Score", numeric: true, cell: (s) => score(s.score) },
+  { title: "Alerts", numeric: true, cell: (s) => count(s.alerts) },
+  { title: "Steps", numeric: true, cell: (s) => whole(s.steps) },
+  { title: "Errors", numeric: true, cell: (s) => count(s.errors) },
+  { title: "Tokens", numeric: true, cell: (s) => compact(s.inputTokens + s.outputTokens) },
+  { title: "Chain", cell: (s) => (s.chain ? chainTag(s.chain) : tag(s.ended ? "Ended" : "Running", "notice")) },
+  { title: "Began", numeric: true, cell: (s) => ago(s.firstAt) },
+];
+
+export const sessionTable = (sessions) => table(SESSION_COLUMNS, sessions, sessionLink);

@@ -1,0 +1,134 @@
+// All that is known of one step.
+
+import { h } from "../lib/dom.js";
+import { bytes, duration, moment, plural, whole } from "../lib/format.js";
+import { links } from "../lib/route.js";
+import { comparison } from "../parts/evidence.js";
+import { icon } from "../parts/icons.js";
+import { prose, score, terms } from "../parts/page.js";
+import { text } from "./records.js";
+import { factTag } from "./timeline.js";
+import { passage, valueBlock } from "./values.js";
+
+const VALUES = {
+  goal: "Goal",
+  input: "Input",
+  request: "Request",
+  output: "Output",
+  response: "Response",
+  error: "Error",
+  boundaryView: "What the model could see",
+  metadata: "Metadata",
+};
+
+const part = (title, ...body) => h("section", h("h3", title), body);
+
+export function inspect(row, { session, outline, onSelect }) {
+  const values = Object.entries(VALUES).filter(([field]) => row.fields[field] != null);
+  const isCall = row.kind === "tool" || row.kind === "model";
+  return [
+    row.alerts.map(alertBox),
+    row.lifted.map((lifted) => origin(row, lifted, onSelect)),
+    values.map(([field, title]) => part(title, valueBlock(row.fields[field]))),
+    row.facts.length > 0 && part("Facts", row.facts.map(factLine)),
+    row.traces.length > 0 && part("Details", details(row, outline)),
+    snapshot(row.fields.snapshot, outline, onSelect),
+    isCall && !values.length && withheld(row, session),
+    h(
+      "details",
+      h("summary", "Records as they were sent"),
+      valueBlock([...row.traces, ...row.notes, ...row.facts].map((record) => record.sent)),
+    ),
+  ];
+}
+
+function alertBox(alert) {
+  return h(
+    ".alert",
+    { class: alert.severity },
+    h(
+      "header",
+      h("b", alert.detector),
+      score(alert.anomalyScore, alert.severity),
+      h("a", { href: links.incident(alert.incidentId) }, "Open the incident"),
+    ),
+    alert.reasons.map((reason) => [
+      h("p", prose(reason.message)),
+      reason.observed != null && comparison(reason, alert.severity),
+    ]),
+  );
+}
+
+function origin(row, { key, tool, source }, onSelect) {
+  const step = source
+    ? h("button.link", { on: { click: () => onSelect(source) } }, `${tool}, step ${whole(source.index + 1)}`)
+    : h("code", tool);
+  return part(
+    ["Where ", h("code", key), " came from"],
+    h("p", "Text in the output of ", step, ". The goal does not mention it."),
+    passage(source?.fields.output, row.fields.input, key),
+  );
+}
+
+function factLine(fact) {
+  const about = [
+    fact.nodeId,
+    fact.errorType,
+    fact.revision != null && `revision ${fact.revision}`,
+    `run ${fact.runId}`,
+  ];
+  return h("p.fact-line", factTag(fact), h("span.faint", about.filter(Boolean).join(" · ")));
+}
+
+function details(row, { startMs }) {
+  const { fields } = row;
+  const { usage, data } = fields;
+  const agentLink = (id) => id && h("a", { href: links.agent(id) }, id);
+  const sessionLink = (id) => id && h("a.id", { href: links.session(id) }, id);
+  const issue = ({ path, code }) => h("div", h("code", path || "the whole input"), " ", code);
+  return terms([
+    ["Began", [moment(row.startMs), h("span.faint", ` · +${duration(row.startMs - startMs)}`)]],
+    ["Took", row.durationMs ? duration(row.durationMs) : null],
+    ["Failed with", row.error],
+    ["Code", fields.code],
+    ["Issues", fields.issues?.length > 0 && fields.issues.map(issue)],
+    ["Traces", !row.fields.actionType && row.traces.map((trace) => trace.type).join(" → ")],
+    ["Phase", fields.phase],
+    ["Tokens", usage && `${whole(usage.inputTokens ?? 0)} in, ${whole(usage.outputTokens ?? 0)} out`],
+    ["Arguments", !fields.input && (fields.inputKeys ?? fields.argumentKeys)?.join(", ")],
+    ["Output size", fields.outputSize != null && bytes(fields.outputSize)],
+    ["Options", data?.candidates?.join(", ")],
+    ["Other agent", agentLink(data?.childAgentId ?? data?.peerAgentId ?? fields.peerAgentId)],
+    ["Its session", sessionLink(data?.childSessionId ?? data?.peerSessionId)],
+    ["Agent", agentLink(fields.agentId)],
+    ["Node", row.nodeId && h("span.id", row.nodeId)],
+  ]);
+}
+
+function snapshot(captured, { byNode }, onSelect) {
+  if (!Array.isArray(captured?.context)) return captured != null && part("Snapshot", valueBlock(captured));
+  const earlier = (step) => {
+    const { nodeId, tool, ...values } = step ?? {};
+    const go =
+      byNode.has(nodeId) && h("button.link", { on: { click: () => onSelect(byNode.get(nodeId)) } }, "Go to it");
+    return h("details", h("summary", h("code", text(tool)), go), valueBlock(values));
+  };
+  const count = captured.context.length;
+  return part(
+    "Snapshot",
+    h(
+      "p.faint",
+      count ? `What the agent had seen: ${plural(count, "earlier step")}.` : "The agent had seen no earlier step.",
+    ),
+    captured.context.map(earlier),
+    text(captured.omitted) > 0 && h("p.faint", `${plural(captured.omitted, "step")} did not fit.`),
+  );
+}
+
+function withheld(row, session) {
+  const option = row.kind === "model" ? "capture_reasoning_boundary" : "capture_replay_snapshots";
+  const words = session.erased
+    ? "This session's values have been erased."
+    : `No values are kept for this step. The SDK sends them with \`${option}\`; other senders need \`serve --keep-values\`.`;
+  return h("p.withheld", icon("lock"), h("span", prose(words)));
+}

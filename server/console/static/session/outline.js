@@ -1,0 +1,166 @@
+// Turns a session's records into the rows of the debugger. It touches neither the page nor the network.
+//
+// A row is one call, with every record about it: its opening and ending traces, its detail and its facts. Primitives,
+// other traces and facts that belong to no call have rows of their own.
+
+import { readRecord } from "./records.js";
+
+const PRIMITIVES = {
+  DecisionPoint: ["decision", (data) => `Chose ${data.chosen ?? "nothing"}`],
+  SubAgentSpawn: ["spawn", (data) => `Spawned ${data.childAgentId ?? "an agent"}`],
+  A2ASend: ["send", (data) => `Message to ${data.peerAgentId ?? "an agent"}`],
+  A2AReceive: ["receive", (data) => `Message from ${data.peerAgentId ?? "an agent"}`],
+  GoalDrift: ["goal", (data) => `Goal similarity ${data.similarity ?? "unknown"}`],
+  ConstraintCheck: [
+    "constraint",
+    (data) => `${data.constraint ?? "Constraint"} ${data.passed === false ? "failed" : "passed"}`,
+  ],
+  PlanRevision: ["plan", (data) => `Plan revision ${data.revision ?? ""}`],
+};
+const BOUNDARIES = { "session.started": ["start", "Session started"], "session.ended": ["end", "Session ended"] };
+const UNLISTED = new Set(["chain.sealed", "session.promoted"]);
+const ANNOTATIONS = new Set(["trace.detail", "call.pending", "call.delegated", "ToolInvocation"]);
+const OPENING = /^(llm\.call\.started|capability\.dispatched|node\.entered|call\.pending)$/;
+const ENDING = /^(llm\.call|capability|node)\.(completed|failed)$/;
+const MAX_DEPTH = 12;
+
+const isFact = (record) => !record.actionType && record.type === record.type.toUpperCase();
+const isWhole = (record) => Boolean(record.actionType) || record.type === "otlp.span";
+const lookUp = (table, key) => (Object.hasOwn(table, key) ? table[key] : null);
+
+/** `{ rows, byNode, startMs, endMs }`. Rows are in tree order, and each knows its `index`, `parent` and `depth`. */
+export function outline(events, alerts) {
+  const { rows, byNode } = gather(events.map((event) => ({ ...event, record: readRecord(event.record) })));
+  for (const row of rows) describe(row);
+  const ordered = inTreeOrder(rows, byNode);
+  for (const alert of alerts) culprit(alert, byNode, ordered)?.alerts.push(alert);
+  for (const row of ordered) {
+    row.score = row.alerts.reduce((most, alert) => Math.max(most, alert.anomalyScore), row.step?.score ?? 0);
+    row.lifted = (row.step?.signals?.lifted ?? []).map((lifted) => ({ ...lifted, source: byNode.get(lifted.nodeId) }));
+  }
+  const startMs = ordered.reduce((first, row) => Math.min(first, row.startMs), Infinity);
+  const endMs = ordered.reduce((last, row) => Math.max(last, row.startMs + (row.durationMs ?? 0)), startMs);
+  return { rows: ordered, byNode, startMs, endMs };
+}
+
+function gather(events) {
+  const [rows, byNode, late] = [[], new Map(), []];
+
+  function add(event, record) {
+    const row = { key: `@${event.id}`, traces: [], facts: [], notes: [], alerts: [], children: [] };
+    Object.assign(row, {
+      nodeId: event.nodeId,
+      startMs: record.timestamp ?? byNode.get(event.nodeId)?.startMs ?? event.arrivedAt,
+    });
+    if (event.nodeId && !byNode.has(event.nodeId)) {
+      Object.assign(row, { key: event.nodeId, step: event.step });
+      byNode.set(event.nodeId, row);
+      const loose = (sent, index) => ({ ...event, id: `${event.id}.${index}`, record: readRecord(sent) });
+      late.push(...event.primitives.map(loose));
+    }
+    rows.push(row);
+    return row;
+  }
+
+  // Calls first, because what is said about a call may arrive before it.
+  const latest = new Map();
+  for (const event of events) {
+    const { record, nodeId } = event;
+    if (UNLISTED.has(record.type)) continue;
+    if (!record.actionType && (isFact(record) || ANNOTATIONS.has(record.type) || lookUp(PRIMITIVES, record.type))) {
+      late.push(event);
+      continue;
+    }
+    // Without a call id, a workflow node that runs again has the same node id.
+    const known = nodeId && latest.get(nodeId);
+    const row = known && (record.callId || (ENDING.test(record.type) && !known.hasEnded)) ? known : add(event, record);
+    row.traces.push(record);
+    row.hasEnded ||= isWhole(record) || ENDING.test(record.type);
+    latest.set(nodeId, row);
+  }
+  const bare = new Map(rows.filter((row) => !row.nodeId).map((row) => [row.traces[0].type, row]));
+  const attempts = Map.groupBy(
+    rows.filter((row) => row.traces[0].nodeId),
+    (row) => row.traces[0].nodeId,
+  );
+  for (const event of late) {
+    const { record, nodeId } = event;
+    const known = byNode.get(nodeId);
+    if (isFact(record)) {
+      // Without a call id, a fact goes to the first attempt at its node that has none.
+      const attempt = record.callId ? known : attempts.get(nodeId)?.shift();
+      (attempt ?? add(event, record)).facts.push(record);
+    } else if (record.type === "trace.detail") {
+      if (!lookUp(PRIMITIVES, record.of) || record.of === "ToolInvocation")
+        (known ?? bare.get(record.of))?.notes.push(record);
+    } else if (known && ANNOTATIONS.has(record.type)) {
+      known.notes.push(record);
+    } else {
+      add(event, record).traces.push(record);
+    }
+  }
+  return { rows, byNode };
+}
+
+function describe(row) {
+  const { traces, step } = row;
+  const fields = (row.fields = Object.assign({}, ...row.notes, ...traces));
+  const [first, last] = [traces[0], traces.at(-1)];
+  row.error =
+    step?.error ??
+    fields.errorType ??
+    (traces.length && /\.(failed|rejected|conflict)$/.test(last.type) ? (fields.code ?? "failed") : null);
+  row.isOpen = Boolean(first) && OPENING.test(first.type) && !row.hasEnded;
+  row.durationMs =
+    fields.durationMs ?? fields.data?.latencyMs ?? (traces.length > 1 ? last.timestamp - first.timestamp : null);
+  // A lone `completed` is stamped when the call ended, and stamps are rounded down.
+  if (first && ENDING.test(first.type)) row.startMs = Math.ceil(row.startMs - (row.durationMs ?? 0));
+  [row.kind, row.name] = first ? identify(first, fields, step) : ["fact", ""];
+  // A workflow's own name for the node, where the row is named after something else.
+  row.place = fields.runId && fields.callId && fields.nodeId !== row.name ? fields.nodeId : null;
+  row.lacksFact =
+    Boolean(fields.runId) && /^(node|capability)\./.test(fields.type) && row.hasEnded && !row.facts.length;
+}
+
+function identify(record, fields, step) {
+  const { type } = record;
+  const primitive = lookUp(PRIMITIVES, type);
+  if (primitive) return [primitive[0], primitive[1](fields.data ?? {})];
+  if (type.startsWith("llm.call.") || fields.role === "model")
+    return ["model", fields.model ?? step?.name ?? "Model call"];
+  if (fields.tool || step?.kind === "tool") return ["tool", fields.tool ?? step.name];
+  if (type.startsWith("node.")) return ["node", fields.nodeId ?? type];
+  if (type === "otlp.span")
+    return [
+      fields.role === "agent" ? "spawn" : "other",
+      fields.role === "agent" ? fields.agentId : (step?.name ?? "Span"),
+    ];
+  return lookUp(BOUNDARIES, type) ?? ["other", fields.type]; // The last trace says how it turned out.
+}
+
+/** Parents before children, and siblings by their start. A parent that is missing, or is a descendant, is ignored. */
+function inTreeOrder(rows, byNode) {
+  const rank = (row) => (row.kind === "start" ? -1 : row.kind === "end" ? 1 : 0);
+  const position = (row) => row.traces[0]?.chainSeq ?? Infinity;
+  rows.sort(
+    (a, b) => Math.round(a.startMs) - Math.round(b.startMs) || rank(a) - rank(b) || position(a) - position(b) || 0,
+  );
+  const roots = [];
+  for (const row of rows) {
+    const parent = byNode.get(row.fields.parentNodeId);
+    (parent && parent !== row ? parent.children : roots).push(row);
+  }
+  const ordered = [];
+  const stack = [...roots, ...rows].reverse().map((row) => [row, null]);
+  while (stack.length) {
+    const [row, parent] = stack.pop();
+    if ("index" in row) continue;
+    Object.assign(row, { index: ordered.length, parent, depth: parent ? Math.min(parent.depth + 1, MAX_DEPTH) : 0 });
+    ordered.push(row);
+    for (const child of row.children.toReversed()) stack.push([child, row]);
+  }
+  return ordered;
+}
+
+/** An alert about the session as a whole goes on its last row. */
+const culprit = (alert, byNode, rows) => byNode.get(alert.nodeId) ?? rows.at(-1);

@@ -1,0 +1,47 @@
+// The server checks only the fields that a record's own type has, and keeps the rest as they were sent.
+// So everything that the debugger shows by name is given its expected type here, or left out.
+
+const NAMES =
+  "type actionType of role agentId nodeId parentNodeId callId runId tool model phase code errorType peerAgentId";
+const DATA_NAMES = "chosen constraint childAgentId childSessionId peerAgentId peerSessionId";
+const VALUES = "goal input request output response error boundaryView metadata snapshot";
+
+export const text = (value) => (typeof value === "string" || typeof value === "number" ? String(value) : null);
+const number = (value) => (typeof value === "number" ? value : null);
+const list = (read) => (value) => (Array.isArray(value) ? value.map(read) : null);
+const each = (names, read) => Object.fromEntries(names.split(" ").map((name) => [name, read]));
+
+function shape(readers) {
+  const table = new Map(Object.entries(readers));
+  return (given) => {
+    if (given === null || typeof given !== "object") return null;
+    const fields = {};
+    for (const name in given) {
+      const value = table.get(name)?.(given[name]);
+      if (value != null) fields[name] = value;
+    }
+    return fields;
+  };
+}
+
+const readFields = shape({
+  ...each(NAMES, text),
+  ...each("durationMs outputSize chainSeq seq revision", number),
+  ...each("inputKeys argumentKeys", list(text)),
+  ...each(VALUES, (value) => value),
+  timestamp: (value) => number(value) ?? (Date.parse(text(value)) || Number(text(value)) || null),
+  usage: shape(each("inputTokens outputTokens", number)),
+  issues: list((issue) => ({ path: list(text)(issue?.path)?.join(".") ?? text(issue?.path), code: text(issue?.code) })),
+  data: shape({
+    ...each(DATA_NAMES, text),
+    ...each("similarity revision latencyMs", number),
+    candidates: list(text),
+    passed: (value) => value !== false,
+  }),
+});
+
+/** An action's `actionType` becomes its `type`. `sent` is the record itself. */
+export function readRecord(sent) {
+  const fields = readFields(sent);
+  return Object.assign(fields, { type: fields.actionType ?? fields.type ?? "record", sent });
+}

@@ -1,0 +1,53 @@
+// The head of the debugger: whose session it is, how it ended, and whether its records can be trusted.
+
+import { h } from "../lib/dom.js";
+import { compact, duration, plural } from "../lib/format.js";
+import { links } from "../lib/route.js";
+import { chainTag } from "../parts/chain.js";
+import { ago, crumbs, tag } from "../parts/page.js";
+
+const RUN_TONES = { completed: "good", failed: "critical", cancelled: "warning", running: "notice", waiting: "notice" };
+const LISTED = 4;
+
+export function summary({ session, outline, runs, verdict }) {
+  const { sessionId, agentId, parentSessionId, conversationId } = session;
+  const goal = outline.rows.find((row) => row.fields.goal != null)?.fields.goal;
+  const tokens = session.inputTokens + session.outputTokens;
+  const child = (id, index) => h("a", { href: links.session(id), title: id }, `sub-agent ${index + 1}`);
+  const run = ({ workflowId, runId, status, currentNodeId }) =>
+    tag(
+      `Run ${workflowId ?? runId}: ${status}${currentNodeId ? ` at ${currentNodeId}` : ""}`,
+      RUN_TONES[status],
+      runId,
+    );
+  // While a session runs, its chain has no end yet, and that is no fault.
+  const chain = verdict === "cut" && !session.ended && !session.chain ? null : verdict;
+  return [
+    h(
+      "div",
+      crumbs(["Sessions", "#/sessions"], [agentId ?? "No agent", agentId && links.agent(agentId)], [sessionId]),
+      h(
+        "h1",
+        typeof goal === "string" ? { title: goal } : {},
+        typeof goal === "string" ? goal : `A session of ${agentId ?? "no agent"}`,
+      ),
+      h(
+        ".about",
+        h("span", "began ", ago(session.firstAt)),
+        h("span", duration(outline.endMs - outline.startMs)),
+        h("span", plural(session.steps, "step")),
+        session.errors > 0 && h("span", plural(session.errors, "failed call")),
+        tokens > 0 && h("span", `${compact(tokens)} tokens`),
+        parentSessionId && h("a", { href: links.session(parentSessionId) }, "parent session"),
+        conversationId && h("a", { href: links.list("sessions", { conversationId }) }, "its conversation"),
+        session.childSessionIds.slice(0, LISTED).map(child),
+      ),
+    ),
+    h(
+      ".tags",
+      runs.slice(0, LISTED).map(run),
+      !session.ended && !session.chain && tag("Running", "notice"),
+      chain && h("span.chain", "Chain", chainTag(chain)),
+    ),
+  ];
+}

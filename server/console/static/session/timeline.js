@@ -1,0 +1,124 @@
+// The tree and timeline of a session. Only the rows in sight exist, so that thousands cost no more than thirty.
+
+import { fill, h, svg } from "../lib/dom.js";
+import { duration } from "../lib/format.js";
+import { icon } from "../parts/icons.js";
+import { score, toneOf } from "../parts/page.js";
+
+const ROW_PX = 30;
+const SPARE_ROWS = 12;
+const GUTTER_PX = 28;
+
+export const toneOfRow = (row) =>
+  ["critical", "warning", "notice"].find((tone) => row.alerts.some((alert) => alert.severity === tone)) ??
+  toneOf(row.score);
+
+const factTone = (fact) => (/FAILED$/.test(fact.type) ? "critical" : /COMPLETED$/.test(fact.type) ? "good" : null);
+
+export const factTag = (fact) => h("span.fact", { class: factTone(fact) }, h("small", fact.seq), fact.type);
+
+/** `show(state)` draws `{ outline, visible, selected, folded }`. */
+export function createTimeline({ onSelect, onFold }) {
+  const [head, rows, arrows] = [h(".row.head"), h(".rows"), svg("svg.arrows", { "aria-hidden": true })];
+  const sheet = h(".sheet", rows, arrows);
+  const scroller = h(".scroller", { role: "tree", "aria-label": "Steps", tabindex: 0, on: { scroll: draw } }, sheet);
+  const element = h(".timeline", head, scroller);
+  let state, places;
+
+  function show(next) {
+    if (next.visible !== state?.visible) {
+      places = new Map(next.visible.map((row, place) => [row, place]));
+      const hasFacts = next.outline.rows.some((row) => row.facts.length);
+      const total = next.outline.endMs - next.outline.startMs;
+      element.classList.toggle("with-facts", hasFacts);
+      sheet.style.height = `${next.visible.length * ROW_PX}px`;
+      fill(
+        head,
+        h("span", hasFacts ? "Traces: why" : "Step"),
+        h("span.axis", h("span", "0"), h("span", duration(total))),
+        h("span.numeric", "Took"),
+        h("span.numeric", "Score"),
+        hasFacts && h("span.facts", "Facts: what became true"),
+      );
+    }
+    state = next;
+    draw();
+  }
+
+  function draw() {
+    const first = Math.max(0, Math.floor(scroller.scrollTop / ROW_PX) - SPARE_ROWS);
+    const shown = state.visible.slice(first, first + Math.ceil(innerHeight / ROW_PX) + 2 * SPARE_ROWS);
+    rows.style.top = `${first * ROW_PX}px`;
+    fill(rows, shown.length ? shown.map(line) : h(".empty", "No step matches."));
+    const drawn = new Set([...shown.filter((row) => row.alerts.length), state.selected]);
+    fill(
+      arrows,
+      [...drawn].map((row) => row?.lifted.map(({ source }) => arrow(row, source))),
+    );
+  }
+
+  function line(row) {
+    const { outline, selected, folded } = state;
+    const total = outline.endMs - outline.startMs || 1;
+    const place = { "--from": (row.startMs - outline.startMs) / total, "--length": (row.durationMs ?? 0) / total };
+    const isSource = selected?.lifted.some(({ source }) => source === row);
+    const fold = (event) => {
+      event.stopPropagation();
+      onFold(row);
+    };
+    return h(
+      ".row",
+      {
+        class: [
+          row.kind,
+          row.alerts.length && `flagged ${toneOfRow(row)}`,
+          row.error && "failed",
+          isSource && "source",
+        ],
+        role: "treeitem",
+        "aria-level": row.depth + 1,
+        "aria-selected": String(row === selected),
+        "aria-expanded": row.children.length ? String(!folded.has(row.key)) : null,
+        on: { click: () => onSelect(row) },
+      },
+      h(
+        ".step",
+        { style: { "--depth": row.depth } },
+        row.children.length > 0 &&
+          h("span.fold", { on: { click: fold } }, icon(folded.has(row.key) ? "right" : "down")),
+        row.kind !== "fact" && icon(row.kind),
+        h("span.words", row.name),
+        row.place && h("span.remark.faint", row.place),
+        row.error && h("span.remark.error", row.error),
+        row.isOpen && h("span.remark", "no ending yet"),
+        row.lifted.length > 0 && h("span.remark.lifted", row.lifted.map(({ key }) => key).join(", ")),
+      ),
+      h(".track", h("i", { class: !row.durationMs && "instant", style: place })),
+      h("span.numeric.faint", row.durationMs ? duration(row.durationMs) : ""),
+      h("span.numeric", (row.step?.kind || row.alerts.length > 0) && score(row.score, toneOfRow(row))),
+      h(".facts", row.facts.map(factTag), row.lacksFact && h("span.remark", "no fact bears this out")),
+    );
+  }
+
+  /** From a call with a suspect argument, to the output that the argument came from. */
+  function arrow(row, source) {
+    if (!places.has(row) || !places.has(source)) return null;
+    const [from, to] = [row, source].map((end) => (places.get(end) + 0.5) * ROW_PX);
+    const [x, turn] = [GUTTER_PX - 4, Math.sign(to - from) * 7];
+    return svg(
+      "g.arrow",
+      svg("circle", { cx: x - 2, cy: from, r: 2.5 }),
+      svg("path", { d: `M${x - 2} ${from}H16q-7 0-7 ${turn}V${to - turn}q0 ${turn} 7 ${turn}H${x}m-4-4l4 4-4 4` }),
+    );
+  }
+
+  /** Scroll only if the row is out of sight, and then by as little as the keyboard needs, or else to the middle. */
+  function reveal(row) {
+    const [top, height] = [places.get(row) * ROW_PX, scroller.clientHeight];
+    const nearest = Math.min(Math.max(scroller.scrollTop, top + 2 * ROW_PX - height), top - ROW_PX);
+    scroller.scrollTop = Math.abs(nearest - scroller.scrollTop) > 2 * ROW_PX ? top - height / 2 : nearest;
+    draw();
+  }
+
+  return { element, show, reveal };
+}

@@ -1,0 +1,108 @@
+// One agent: its trends, what it does and what it does next.
+
+import { get, path } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { plural, whole } from "../lib/format.js";
+import { links } from "../lib/route.js";
+import { textFilter, windowChoice, windowOf } from "../parts/filters.js";
+import { graphFigure, graphKey, habitOf, parseNode } from "../parts/graph.js";
+import { icon } from "../parts/icons.js";
+import { incidentList, sessionTable } from "../parts/lists.js";
+import { ago, card, crumbs, empty, meter, tag } from "../parts/page.js";
+import { createTrends } from "../parts/trends.js";
+import { warmUp } from "../parts/warm-up.js";
+
+const STEPS_LISTED = 100;
+const HABITS = ["new", "rare", "usual", "untaken"];
+
+export function agent(route) {
+  const agentId = route.id;
+  const [about, incidents, graph, steps, sessions] = [h(".about"), h("div"), h("section.card"), h(".steps"), h("div")];
+  const trends = createTrends(route);
+  const element = h(
+    ".page.stack",
+    h("header.title", h("div", crumbs(["Fleet", "#/"], ["Agent"]), h("h1", agentId), about), windowChoice(route)),
+    incidents,
+    trends.element,
+    h(".columns.behaviour", graph, card("Steps", textFilter(route, "q", "Filter steps"), steps)),
+    card("Latest sessions", h("a", { href: links.list("sessions", { agentId }) }, "See all"), sessions),
+  );
+  const select = (id) => route.change({ focus: id === route.query.focus ? null : id });
+
+  async function refresh() {
+    const window = windowOf(route);
+    const [found, trend, drawing, open, latest] = await Promise.all([
+      get(path`agents/${agentId}`, { window }),
+      get(path`agents/${agentId}/trend`, { window }),
+      get(path`console/agents/${agentId}/drawing`, { focus: route.query.focus }),
+      get("incidents", { agentId, open: true, limit: 5 }),
+      get("sessions", { agentId, limit: 8 }),
+    ]);
+    fill(
+      about,
+      h("span", warmUp(found)),
+      found.versions.length > 0 && h("span", `version ${found.versions.at(-1)}`),
+      h("span", "last seen ", ago(found.lastAt)),
+    );
+    fill(incidents, open.items.length > 0 && h("section.card", incidentList(open.items)));
+    fill(graph, graphCard(agentId, drawing, route.query.focus, select));
+    fill(steps, stepList(drawing, route.query, select));
+    fill(sessions, latest.items.length ? sessionTable(latest.items) : empty("No session is kept"));
+    trends.update(trend);
+  }
+
+  return { title: agentId, element, refresh, mounted: trends.draw };
+}
+
+function graphCard(agentId, drawing, focus, select) {
+  const hidden = drawing.edgeCount - drawing.curves.length;
+  let [title, aside] = ["Behaviour", h("span.faint", `Learnt from ${plural(drawing.sessions, "session")}`)];
+  if (focus) {
+    const { kind, name, words, isAgent } = parseNode(focus);
+    title = ["Before and after ", h("code", name || words)];
+    aside = h(
+      ".actions",
+      kind === "tool" && h("a", { href: links.list("sessions", { agentId, tool: name }) }, "Its sessions"),
+      isAgent && h("a", { href: links.agent(name) }, "Open that agent"),
+      h("button", { on: { click: () => select(null) } }, "Whole graph"),
+    );
+  }
+  const partial = !focus && hidden > 0;
+  const note = `These are the unusual and the busiest of ${plural(drawing.edgeCount, "path")}. Pick a step to see its own.`;
+  const none = focus
+    ? empty("This step lies on no path", h("p", "Model calls are counted, but are left out of the graph."))
+    : empty("No paths yet", h("p", "The graph appears a few seconds after the first tool call."));
+  return [
+    h("header", h("h2", title), aside),
+    drawing.boxes.length
+      ? [graphFigure(drawing, focus, select), h("footer", graphKey(), partial && h("p", note))]
+      : none,
+  ];
+}
+
+function stepList(drawing, { q = "", focus }, select) {
+  const rank = (node) => HABITS.indexOf(parseNode(node.id).kind === "model" ? "usual" : habitOf(node, drawing));
+  const nodes = drawing.nodes
+    .filter((node) => node.id !== "start:" && node.id.toLowerCase().includes(q.toLowerCase()))
+    .sort((a, b) => rank(a) - rank(b) || b.count - a.count);
+  const busiest = Math.max(1, ...nodes.map((node) => node.count));
+
+  function item(node) {
+    const [{ kind, name, words }, habit] = [parseNode(node.id), HABITS[rank(node)]];
+    return h(
+      "button",
+      { title: `${words} ${name}`, "aria-pressed": node.id === focus, on: { click: () => select(node.id) } },
+      icon(kind),
+      h("span.id", name || words),
+      habit === "new" ? tag("New", "critical") : habit === "rare" ? tag("Rare", "warning") : h("span"),
+      meter(node.count / busiest),
+      h("span.numeric", whole(node.count)),
+    );
+  }
+
+  const rest = nodes.length - STEPS_LISTED;
+  return [
+    nodes.slice(0, STEPS_LISTED).map(item),
+    rest > 0 && h("p.faint", `And ${whole(rest)} more. Filter to find one.`),
+  ];
+}

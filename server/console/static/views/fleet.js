@@ -1,0 +1,109 @@
+// The first page: what needs somebody, then how the fleet is doing.
+
+import { get } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { compact, duration, percent, plural, whole } from "../lib/format.js";
+import { links } from "../lib/route.js";
+import { limitOf, showMore, textFilter, windowChoice, windowOf } from "../parts/filters.js";
+import { incidentList } from "../parts/lists.js";
+import { ago, card, empty, table, tag } from "../parts/page.js";
+import { createTrends } from "../parts/trends.js";
+import { warmUp } from "../parts/warm-up.js";
+import { welcome } from "../parts/welcome.js";
+
+const INCIDENTS_SHOWN = 8;
+
+const tokens = ({ recent }) => recent.inputTokens + recent.outputTokens;
+
+/** By the name that sorts on each: its title, its figure and how to show that. */
+const FIGURES = {
+  rate: ["Steps a minute", (agent) => agent.stepsPerMinute, compact],
+  sessions: ["Sessions", (agent) => agent.recent.sessions, whole],
+  errors: ["Failed calls", (agent) => agent.recent.errors / agent.recent.calls, percent],
+  latency: ["Mean latency", (agent) => agent.recent.meanLatencyMs, duration],
+  tokens: ["Tokens", tokens, compact],
+};
+
+export function fleet(route) {
+  const [start, heading, incidents, agents, trends] = [h("div"), h("div"), h("div"), h("div"), createTrends(route)];
+  const body = h(
+    ".stack",
+    h("header.title", heading, windowChoice(route)),
+    incidents,
+    trends.element,
+    card("Agents", textFilter(route, "q", "Filter agents"), agents),
+  );
+
+  async function refresh() {
+    const window = windowOf(route);
+    const [overview, trend, matching] = await Promise.all([
+      get("overview", { window }),
+      get("trend", { window }),
+      route.query.q && get("agents", { window, q: route.query.q, limit: 1000 }),
+    ]);
+    body.hidden = !overview.agents.length && !overview.incidents.length;
+    fill(start, body.hidden && welcome());
+    if (body.hidden) return;
+    fill(heading, headline(overview));
+    fill(incidents, openIncidents(overview.incidents));
+    fill(agents, agentTable(route, matching ? matching.items : overview.agents));
+    trends.update(trend);
+  }
+
+  return { title: "Fleet", element: h(".page", start, body), refresh, mounted: trends.draw };
+}
+
+function headline({ incidents, agents, status }) {
+  const open = incidents.filter((incident) => incident.severity !== "notice").length;
+  const calm = status.healthy ? "All quiet" : "No open incidents, but see the warning above";
+  const lag = status.pipelineLagMs >= 1000 ? `${duration(status.pipelineLagMs)} behind` : "up to date";
+  return [
+    h("h1", open === 100 ? "100 or more open incidents" : open ? plural(open, "open incident") : calm),
+    h(
+      ".about",
+      h("span", agents.length === 1000 ? "1,000 or more agents" : plural(agents.length, "agent")),
+      status.lastEventAt && h("span", "last event ", ago(status.lastEventAt)),
+      h(
+        "a",
+        { href: "#/pipeline" },
+        status.pipelineLagMs == null ? "detection has not reported" : `detection is ${lag}`,
+      ),
+      status.deadLetters > 0 && h("a", { href: "#/pipeline" }, plural(status.deadLetters, "unreadable record")),
+    ),
+  ];
+}
+
+function openIncidents(incidents) {
+  const all = h("footer", h("a", { href: links.list("incidents", { open: true }) }, "See all open incidents"));
+  const list = incidentList(incidents.slice(0, INCIDENTS_SHOWN));
+  return incidents.length > 0 && h("section.card", list, incidents.length > INCIDENTS_SHOWN && all);
+}
+
+function agentTable(route, agents) {
+  if (!agents.length) return empty("No agent has such a name");
+  const { sort } = route.query;
+  const figure = Object.hasOwn(FIGURES, sort) ? FIGURES[sort][1] : (agent) => agent.openIncidents;
+  const sorted = agents.toSorted((a, b) => (figure(b) || 0) - (figure(a) || 0));
+  const sorter = (name, title) =>
+    h(
+      "button.sorter",
+      { "aria-pressed": sort === name, on: { click: () => route.change({ sort: sort === name ? null : name }) } },
+      title,
+    );
+  const href = (agent) => links.agent(agent.agentId, { window: route.query.window });
+  const columns = [
+    { title: "Agent", cell: (agent) => h("a.name", { href: href(agent) }, h("b", agent.agentId)) },
+    {
+      title: "Incidents",
+      cell: ({ openIncidents }) => (openIncidents ? tag(`${openIncidents} open`, "critical") : "–"),
+    },
+    { title: "Baseline", cell: warmUp },
+    ...Object.entries(FIGURES).map(([name, [title, of, show]]) => ({
+      title: sorter(name, title),
+      numeric: true,
+      cell: (agent) => show(of(agent)),
+    })),
+    { title: "Last seen", numeric: true, cell: (agent) => ago(agent.lastAt) },
+  ];
+  return [table(columns, sorted.slice(0, limitOf(route)), href), showMore(route, sorted.length > limitOf(route))];
+}

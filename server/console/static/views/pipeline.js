@@ -1,0 +1,71 @@
+// Straywatch's own health, so that quiet is not mistaken for blind.
+
+import { get } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { bytes, duration, plural, whole } from "../lib/format.js";
+import { ago, card, empty, stat, table, tag } from "../parts/page.js";
+
+const RECEIVER_COLUMNS = [
+  { title: "Receiver", cell: (receiver) => h("b", receiver.name) },
+  { title: "Kind", cell: (receiver) => receiver.kind },
+  {
+    title: "State",
+    wide: true,
+    cell: ({ problem }) => (problem ? h("span.problem", problem) : tag("No failure", "good")),
+  },
+  { title: "Waiting", numeric: true, cell: (receiver) => whole(receiver.waiting) },
+  { title: "Delivered", numeric: true, cell: (receiver) => whole(receiver.delivered) },
+  { title: "Dropped", numeric: true, cell: (receiver) => whole(receiver.dropped) },
+  { title: "Last", numeric: true, cell: ({ lastDeliveredAt }) => (lastDeliveredAt ? ago(lastDeliveredAt) : "Never") },
+];
+const LETTER_COLUMNS = [
+  { title: "Topic, partition and offset", cell: (letter) => h("code", letter.place) },
+  { title: "Reason", wide: true, cell: (letter) => letter.reason },
+  { title: "When", numeric: true, cell: (letter) => ago(letter.at) },
+];
+
+export function pipeline() {
+  const element = h(".page.stack");
+
+  async function refresh() {
+    const [status, letters, receivers] = await Promise.all([get("status"), get("dead-letters"), get("receivers")]);
+    const removed = Object.entries(status.evicted).map(([what, count]) => `${whole(count)} ${what}`);
+    const lag = status.pipelineLagMs === 0 ? "None" : duration(status.pipelineLagMs);
+    fill(
+      element,
+      h(
+        "header",
+        h("h1", status.healthy ? "Detection is keeping up" : "Straywatch needs attention"),
+        h(
+          ".about",
+          h("span", status.mode === "kafka" ? "On Kafka" : "Embedded"),
+          h("span", `version ${status.version}`),
+        ),
+      ),
+      h(
+        ".stats",
+        stat("Lag", lag, "How far detection is behind what has arrived"),
+        stat("Last event", status.lastEventAt ? ago(status.lastEventAt) : "Never", "From any agent"),
+        stat("Backlog", plural(status.backlog, "record"), "Taken, but not shown here yet"),
+        stat("Store", bytes(status.storeBytes), `Retention has removed ${removed.join(", ") || "nothing"}`),
+      ),
+      card(
+        "Who is told",
+        null,
+        receivers.items.length
+          ? table(RECEIVER_COLUMNS, receivers.items)
+          : empty(
+              "Nobody is paged",
+              h("p", "Give the server receivers to send incidents to webhooks, Slack or PagerDuty."),
+            ),
+      ),
+      card(
+        "Unreadable records",
+        status.deadLetters > 0 && h("span.faint", `${whole(status.deadLetters)} in all`),
+        letters.items.length ? table(LETTER_COLUMNS, letters.items) : empty("The pipeline could read every record"),
+      ),
+    );
+  }
+
+  return { title: "Pipeline", element, refresh };
+}

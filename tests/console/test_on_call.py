@@ -1,0 +1,146 @@
+"""What somebody who has been paged does, in Chromium."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from straywatch.server.keys import Keys
+from support.server import call, looping_session, normal_session, serving
+from support.waiting import eventually
+from support.workers import Worker
+
+SELECTED = "[role=treeitem][aria-selected=true]"
+
+
+@pytest.fixture(params=["embedded", "kafka"])
+def either_api(request, tmp_path):
+    if request.param == "embedded":
+        yield request.getfixturevalue("api")
+        return
+    cluster = request.getfixturevalue("cluster")
+    with Worker.on(cluster, tmp_path / "worker.log"), serving(tmp_path / "data", cluster=cluster) as served:
+        eventually(lambda: served.read("/status")["healthy"], timeout=120)
+        yield served
+
+
+def open_incident(api, page):
+    api.send_records(looping_session("stuck"))
+    [incident] = eventually(lambda: api.items("/incidents"))
+    page.goto(f"{api.url}/#/incidents/{incident['incidentId']}?episode={incident['episode']}")
+    return incident
+
+
+def test_a_live_incident_is_two_clicks_from_its_step_and_can_be_silenced(either_api, page):
+    api = either_api
+    page.goto(api.url)
+    expect(page.get_by_role("heading", name="No agent has reported yet")).to_be_visible()
+    expect(page.locator(".welcome")).to_contain_text(f'endpoint="{api.url}"')
+
+    api.send_records(looping_session("stuck"))
+    page.get_by_role("link", name="with the same arguments").click()
+    expect(page.get_by_role("heading", name="1 session affected")).to_be_visible()
+    page.get_by_role("link", name="Go to the step").click()
+    [alert] = api.items("/alerts")
+    expect(page.locator(SELECTED)).to_have_class(re.compile("flagged"))
+    expect(page.locator(".inspector .terms")).to_contain_text(alert["nodeId"])
+
+    page.get_by_role("link", name="Open the incident").click()
+    page.get_by_role("button", name="Silence…").click()
+    page.get_by_role("dialog").get_by_role("combobox").select_option("4 hours")
+    page.get_by_label("Note").fill("rolling back")
+    page.get_by_role("button", name="Silence", exact=True).click()
+    expect(page.locator(".tag", has_text="Silenced")).to_be_visible()
+    [silence] = api.read("/decisions").values()
+    assert (silence["until"] - silence["at"], silence["note"]) == (4 * 3_600_000, "rolling back")
+    expect(page.locator(".plot .js-line")).to_have_count(4)
+
+
+def test_decisions_can_be_made_and_taken_back(api, page):
+    open_incident(api, page)
+    page.get_by_role("button", name="Acknowledge").click()
+    expect(page.locator(".tag", has_text="Acknowledged")).to_be_visible()
+    page.get_by_role("button", name="Undo").click()
+    expect(page.get_by_role("button", name="Acknowledge")).to_be_visible()
+
+    page.get_by_role("button", name="Mark as expected…").click()
+    page.get_by_role("button", name="Mark as expected", exact=True).click()
+    expect(page.locator(".tag", has_text="Resolved")).to_be_visible()
+    assert [decision["agentId"] for decision in api.read("/decisions").values()] == ["researcher"]
+    page.locator(".tabs").get_by_role("link", name="Incidents").click()
+    page.get_by_role("row", name="Expected of researcher").get_by_role("button", name="Undo").click()
+    eventually(lambda: api.read("/decisions") == {})
+
+
+def test_a_link_survives_signing_in_and_the_key_stays_out_of_reach(api, page, tmp_path):
+    api.headers["Authorization"] = "Bearer " + Keys(tmp_path / "data").create("ingest", ["admin"], 0)
+    secret = Keys(tmp_path / "data").create("on-call", ["read"], 0)
+    eventually(lambda: api.read("/access")["needsKey"] and api.get("/status").is_success)
+    open_incident(api, page)
+
+    page.get_by_label("API key").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_have_text("this API key is not known.")
+    assert "401" in page.complaints.pop()
+    page.get_by_label("API key").fill(secret)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("link", name="Go to the step")).to_be_visible()
+    assert secret not in page.evaluate("document.cookie + JSON.stringify([localStorage, sessionStorage]) + location")
+    assert api.get("/console/agents/researcher/drawing", headers={"Authorization": ""}).status_code == 401
+
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("API key")).to_be_visible()
+    page.complaints[:] = [text for text in page.complaints if "401" not in text]  # A refresh may cross the sign-out.
+
+
+def test_markup_stays_text_in_every_view(api, page):
+    markup = "<img src=x onerror=alert(1)>`</script>/?#%&+"
+    about = {"sessionId": markup, "agentId": markup, "timestamp": 1_800_000_000_000}
+    loop = [call(markup, n, markup, markup, input={markup: markup}, output=markup) for n in range(12)]
+    api.send_records([{"type": "session.started", "goal": markup, **about}, *loop])
+
+    def check(selector):
+        expect(page.locator(selector).first).to_contain_text(markup)
+        expect(page.locator("main img, main script")).to_have_count(0)
+
+    page.goto(api.url)
+    check("td .name")
+    page.locator(".incidents .reason").click()
+    check(".terms a")
+    page.get_by_role("link", name="Go to the step").click()
+    for selector in (".debugger h1", SELECTED, ".inspector pre"):
+        check(selector)
+    page.locator(".crumbs a").last.click()
+    for selector in (".title h1", ".steps .id", ".graph .box:not(.start) title"):
+        check(selector)
+    page.keyboard.press("/")
+    page.keyboard.type(f"{markup}\n")
+    expect(page.get_by_role("heading", name="Results for")).to_be_visible()
+    check("td .id")
+
+
+def test_filters_and_the_theme_outlive_a_reload(api, page):
+    api.send_records([*normal_session("fine"), *looping_session("stuck")])
+    page.goto(f"{api.url}/#/sessions")
+    expect(page.locator("td .id")).to_have_count(2)
+    page.get_by_label("Kind").select_option("With an alert")
+    page.get_by_label("Switch between light and dark").click()
+    page.reload()
+    expect(page.locator("td .id")).to_have_text(["stuck"])
+    expect(page.locator("html")).to_have_css("color-scheme", "dark")
+    page.get_by_label("Session id, agent or tool").fill("fine")
+    expect(page.get_by_text("No session matches")).to_be_visible()
+
+
+def test_a_server_that_stops_answering_is_not_mistaken_for_quiet(api, page):
+    api.send_records(normal_session("fine"))
+    page.goto(f"{api.url}/#/pipeline")
+    expect(page.get_by_role("heading", name="Detection is keeping up")).to_be_visible()
+    page.route("**/v1/**", lambda route: route.abort())
+    expect(page.get_by_role("alert")).to_contain_text("The server is not answering")
+    page.unroute("**/v1/**")
+    expect(page.locator(".health")).to_have_text("Live")
+
+    page.goto(f"{api.url}/#/sessions/gone")
+    expect(page.get_by_text("there is no such session")).to_be_visible()
+    page.complaints[:] = [text for text in page.complaints if not text.startswith("Failed to load resource")]

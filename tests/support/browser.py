@@ -1,0 +1,26 @@
+"""Chromium, for tests and benchmarks of the console."""
+
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+_QUIET = ["--disable-gpu", "--disable-quic"]
+
+
+def find_chromium():
+    return next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=find_chromium(), args=_QUIET)
+
+
+def watch(page):
+    """A list that gathers whatever the page logs as a warning or an error, or throws."""
+    complaints = []
+    page.on("console", lambda message: message.type in ("warning", "error") and complaints.append(message.text))
+    page.on("pageerror", lambda error: complaints.append(error.stack))
+    return complaints
