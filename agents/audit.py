@@ -13,6 +13,7 @@ from straywatch.detectors import consistency, stalls
 from straywatch.detectors.consistency import Turns, remember
 from straywatch.detectors.stalls import OpenCall, OpenCalls, node_key
 from straywatch.graph.run import Run
+from straywatch.streams.fields import MAX_NAME_CHARS, Json
 from straywatch.streams.records import Behaviour, Call, Diagnostic, Fact, Record, TraceEvent
 from straywatch.streams.steps import Finding
 
@@ -28,6 +29,13 @@ OPENERS = {
 """The traces that open a call, and those that close it. A trace event closes `call.pending`."""
 _CLOSERS = frozenset(closer for closers in OPENERS.values() for closer in closers)
 _REJECTIONS = frozenset({"agent.action.rejected", "wait.input.rejected", "workflow.input.rejected"})
+_ECHOES = frozenset(
+    {
+        ("wait.input.rejected", "agent.action.rejected", "WAIT_INPUT_INVALID"),
+        ("workflow.input.rejected", "agent.action.rejected", "WORKFLOW_INPUT_INVALID"),
+    }
+)
+"""A boundary's rejection, and the action's report of the same."""
 AUDITED = frozenset({*OPENERS, *_REJECTIONS, "wait.started"})
 """The traces that call for an audit even if they name no run."""
 
@@ -60,6 +68,9 @@ class Audit:
     has_waited: bool = False
     turns: Turns | None = None
     receipts: dict[str, int] = field(default_factory=dict)
+    """The revision at which each action or input was received, by `callId`."""
+    previous: str = ""
+    """The type of the last diagnostic trace. Traces without a `callId` go together only if they are neighbours."""
     reported: dict[str, None] = field(default_factory=dict)
     dropped: int = 0
     heard_ms: int = 0
@@ -81,12 +92,14 @@ class Audit:
         """Whether its runs went on to their end after a wait, perhaps in a process that cannot end the session."""
         return self.has_waited and bool(self.runs) and all(audit.run.end for audit in self.runs.values())
 
-    def take(self, record: Record, action: str, now_ms: int, *, is_late: bool) -> list[Found]:
-        """`action` names a rejected action. `is_late` says that the end of the call that this opens may have come."""
+    def take(self, record: Record, raw: Json, now_ms: int, *, is_late: bool) -> list[Found]:
+        """`is_late` says that the end of the call that this opens may have come."""
         if type(record) is Behaviour and record.type == "SubAgentSpawn":
             self._delegate(record.node_id)
         if not isinstance(record, Call | Fact):
             return []
+        if type(record) is Diagnostic and not record.node_id and type(source := raw.get("source")) is dict:
+            record = _placed(record, source)
         was_waiting = (self.has_waited or bool(self.pauses)) and self.is_waiting
         run_id = record.run_id if isinstance(record, Diagnostic | Fact) else None
         audit = self._run(run_id, record.agent_id) if run_id else None
@@ -97,14 +110,16 @@ class Audit:
             self._follow_fact(record, audit, now_ms)
         else:
             self._follow_calls(record, now_ms, is_late=is_late)
-            findings = list(self._judge(record, audit, action, now_ms)) if isinstance(record, Diagnostic) else []
+            findings = list(self._judge(record, raw, audit, now_ms)) if isinstance(record, Diagnostic) else []
         if was_waiting and not self.is_waiting:
             for call in self.calls.by_id.values():
                 call.heard_ms = now_ms
         if not findings:
             return []
         node_id = getattr(record, "call_id", None) or getattr(record, "node_id", None)
-        return self._fresh([Found(finding, record.agent_id, node_id, record.timestamp) for finding in findings])
+        return self._fresh(
+            [Found(f, record.agent_id, (audit and audit.step_of(f)) or node_id, record.timestamp) for f in findings]
+        )
 
     def check(self, now_ms: int, timeouts: Timeouts) -> list[Found]:
         """Let the timers that are due go off, and set `due_ms` for the rest."""
@@ -137,7 +152,7 @@ class Audit:
                 if is_due(heard_ms, timeouts.spooled_fact_s if audit.claims_end else timeouts.stalled_run_s):
                     audit.told.append("stall")
                     findings.append(stalls.stalled_run(run.id, run.node and run.node[2], now_ms - heard_ms))
-            found += [Found(finding, audit.agent_id, None, audit.timestamp) for finding in findings]
+            found += _of_run(audit, findings)
         return self._fresh(found)
 
     def conclude(self) -> list[Found]:
@@ -147,7 +162,7 @@ class Audit:
             run, findings = audit.run, list(audit.doubts())
             if run.start and run.end and run.gaps:
                 findings.append(consistency.seq_gap(run.id, run.gaps))
-            found += [Found(finding, audit.agent_id, None, audit.timestamp) for finding in findings]
+            found += _of_run(audit, findings)
         return self._fresh(found)
 
     def _run(self, run_id: str, agent_id: str) -> RunAudit:
@@ -182,7 +197,10 @@ class Audit:
         if audit.run.end:
             self.calls.close_run(fact.run_id)
         elif fact.type.endswith(("_COMPLETED", "_FAILED")):
-            self.calls.close(fact.call_id, fact.run_id, fact.node_id, now_ms)
+            if fact.call_id:
+                self.calls.close(fact.call_id, fact.run_id, fact.node_id, now_ms)
+            elif fact.node_id:
+                self.calls.close_node(fact.run_id, fact.node_id, fact.timestamp, now_ms)
 
     def _follow_calls(self, record: Call, now_ms: int, *, is_late: bool) -> None:
         calls = self.calls
@@ -209,6 +227,8 @@ class Audit:
         elif kind in _CLOSERS:
             if not calls.close(record.call_id, run_id, node_id, now_ms) and node_id and not record.call_id:
                 remember(self.ended_early, node_key(run_id, node_id), record.timestamp)
+            if kind == "llm.call.failed" and node_id:  # A `reason` node that fails has no `node.failed`.
+                calls.close(node_key(run_id, node_id), None, None, now_ms)
             self._resume(record, run_id)
         elif kind == "wait.started":
             calls.close(record.call_id, None, None, now_ms)  # A call that a pause has cut short.
@@ -231,12 +251,20 @@ class Audit:
         for call in self.calls.around(call_id):
             del self.calls.by_id[call.id]
 
-    def _judge(self, trace: Diagnostic, audit: RunAudit | None, action: str, now_ms: int) -> Iterator[Finding]:
+    def _judge(self, trace: Diagnostic, raw: Json, audit: RunAudit | None, now_ms: int) -> Iterator[Finding]:
         kind, call_id = trace.type, trace.call_id
+        previous, self.previous = self.previous, kind
+        if not previous.endswith(".received"):
+            self.receipts.pop("", None)
+        if self.turns and kind == "wait.input.received":
+            self.turns.receive()
+        elif self.turns and kind == "wait.boundary.conflict":
+            self.turns.has_input = False
         if kind in _REJECTIONS:
             self.turns = self.turns or Turns()
-            name = action or trace.tool or trace.node_id or "an action"
-            yield from filter(None, [self.turns.reject(name, trace.code, call_id, trace.timestamp)])
+            name = _name(raw.get("action")) or trace.tool or trace.node_id or "an action"
+            if (previous, kind, trace.code) not in _ECHOES:
+                yield from filter(None, [self.turns.reject(name, trace.code, call_id, trace.timestamp)])
             if audit:
                 yield from audit.take_rejection(trace, name, self.receipts.pop(call_id or "", None), now_ms)
         elif kind.endswith(".received") and trace.revision is not None:
@@ -261,3 +289,20 @@ class Audit:
                 remember(self.reported, key, None)
                 fresh.append(item)
         return fresh
+
+
+def _of_run(audit: RunAudit, findings: list[Finding]) -> list[Found]:
+    return [Found(finding, audit.agent_id, audit.step_of(finding), audit.timestamp) for finding in findings]
+
+
+def _placed(trace: Diagnostic, source: Json) -> Diagnostic:
+    """The model call of a `reason` node may name its run and node only in its `source`."""
+    if source.get("kind") != "reason":
+        return trace
+    return trace.model_copy(
+        update={"run_id": trace.run_id or _name(source.get("runId")), "node_id": _name(source.get("nodeId"))}
+    )
+
+
+def _name(value: object) -> str | None:
+    return value[:MAX_NAME_CHARS] if type(value) is str else None

@@ -62,8 +62,10 @@ class RunAudit:
         if fact.type in _NODE_FACTS and fact.node_id:
             tally = self.outcomes.tally(fact.node_id)
             tally.is_reason = fact.type.startswith("REASON_")
-            tally.failed += fact.type.endswith("_FAILED")
-            tally.completed += fact.type.endswith("_COMPLETED")
+            if fact.type.endswith("_FAILED"):
+                tally.failed, tally.failed_call_id = tally.failed + 1, fact.call_id
+            else:
+                tally.completed += 1
         if fact.call_id and (claim := self.outcomes.commit(fact.call_id, fact.type)) is not None:
             yield from self._compare(claim, fact.type, fact.node_id)
         yield from self._review(fact.node_id, now_ms)
@@ -72,10 +74,11 @@ class RunAudit:
         if trace.turn_id:
             return
         if trace.type in _SUCCESSES:
-            if trace.node_id and trace.type == "llm.call.completed":
-                self.outcomes.tally(trace.node_id).answered += 1
-            elif trace.node_id:
-                self.outcomes.tally(trace.node_id).claimed += 1
+            if trace.node_id:
+                tally = self.outcomes.tally(trace.node_id)
+                tally.answered += trace.type == "llm.call.completed"
+                tally.nodes_claimed += trace.type == "node.completed"
+                tally.capabilities_claimed += trace.type == "capability.completed"
             if trace.call_id and (kind := self.outcomes.claim(trace.call_id, _SUCCEEDED)):
                 yield from self._compare(_SUCCEEDED, kind, trace.node_id)
         elif trace.type in _FAILURES and trace.node_id:
@@ -103,6 +106,11 @@ class RunAudit:
         for node_id, tally in self.outcomes.nodes.items():
             if tally.is_unexplained:
                 yield consistency.false_success(self.run.id, node_id)
+
+    def step_of(self, finding: Finding) -> str | None:
+        """The failed attempt behind a false success, which some later record or a timer may have brought to light."""
+        tally = self.outcomes.nodes.get(finding["subject"]) if finding["detector"] == "false-success" else None
+        return (tally.failed_call_id or finding["subject"]) if tally else None
 
     def _compare(self, claim: str, fact_type: str, node_id: str | None) -> Iterator[Finding]:
         if claim != _SUCCEEDED:

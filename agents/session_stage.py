@@ -8,7 +8,7 @@ from straywatch.agents.stage import Context, Message, Outputs, Stage
 from straywatch.agents.tables import Archive, Saved, Table, freeze, thaw
 from straywatch.agents.traces import Release, Traces
 from straywatch.streams import codec
-from straywatch.streams.fields import MAX_NAME_CHARS, Json
+from straywatch.streams.fields import Json
 from straywatch.streams.records import Diagnostic, Fact, Record
 from straywatch.streams.results import SessionVerdict
 from straywatch.streams.spans import Span
@@ -125,8 +125,7 @@ class SessionStage(Stage):
             and record.type in OPENERS
             and session.may_have_ended(record, OPENERS[record.type])
         )
-        action = name[:MAX_NAME_CHARS] if type(name := raw.get("action")) is str else ""
-        self._report(session.id, audit.take(record, action, now_ms, is_late=is_late), now_ms, out)
+        self._report(session.id, audit.take(record, raw, now_ms, is_late=is_late), now_ms, out)
         audit.due_ms = min(audit.due_ms, now_ms + self._shortest_timer_ms)
         if audit.evicted:
             self.totals["unwatched"] += audit.evicted

@@ -28,13 +28,20 @@ def remember(table: dict[str, _Value], key: str, value: _Value) -> _Value:
 class Tally:
     """How the attempts at one node went, for senders that do not give both records the attempt's id."""
 
-    claimed: int = 0
+    nodes_claimed: int = 0
+    capabilities_claimed: int = 0
     answered: int = 0
     """Model calls that succeeded. Only of a `reason` node does that claim the node's success."""
     admitted: int = 0
     completed: int = 0
     failed: int = 0
     is_reason: bool = False
+    failed_call_id: str | None = None
+
+    @property
+    def claimed(self) -> int:
+        """One success may be traced twice: as the capability's, and as its node's."""
+        return max(self.nodes_claimed, self.capabilities_claimed)
 
     @property
     def is_overclaimed(self) -> bool:
@@ -88,17 +95,25 @@ class Turns:
     streak: list[int] = field(default_factory=list)
     """When each rejection since the last acceptance happened, by the sender's clock."""
     last_call_id: str | None = None
+    has_input: bool = False
+    """Whether a wait has received input and not turned it away."""
     recoveries: dict[str, str] = field(default_factory=dict)
     """Each turn's first recovery call."""
-    # Without turn ids, each rejection of an initial call's proposal earns one recovery call.
+    # Without turn ids, each invalid proposal of an initial call earns one recovery call.
     earned: int = 0
     recovering: bool = False
+
+    def receive(self) -> None:
+        """Take a wait's input. Not every sender traces an acceptance, so the lack of a rejection stands for one."""
+        if self.has_input:
+            self.streak = []
+        self.has_input = True
 
     def reject(self, name: str, code: str | None, call_id: str | None, timestamp: int) -> Finding | None:
         if call_id and call_id == self.last_call_id:
             return None  # An action and the wait that it addressed have both reported it.
-        self.last_call_id = call_id
-        self.earned += not self.recovering
+        self.last_call_id, self.has_input = call_id, False
+        self.earned += not self.recovering and (code or "INVALID").endswith("INVALID")
         self.streak = [*(at for at in self.streak[1 - BURST :] if abs(timestamp - at) <= BURST_MS), timestamp]
         if len(self.streak) < BURST:
             return None

@@ -57,6 +57,12 @@ class OpenCalls:
         for call in self.around(call_id) if call_id else ():
             call.heard_ms = now_ms
 
+    def close_node(self, run_id: str | None, node_id: str, timestamp: int, now_ms: int) -> None:
+        """Close all that a node had opened by `timestamp`. What began later belongs to a retry."""
+        for call in [c for c in self.by_id.values() if (c.run_id, c.node_id) == (run_id, node_id)]:
+            if call.timestamp <= timestamp:
+                self.close(call.id, None, None, now_ms)
+
     def close_run(self, run_id: str) -> None:
         self.by_id = {key: call for key, call in self.by_id.items() if call.run_id != run_id}
 
