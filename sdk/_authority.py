@@ -10,7 +10,7 @@ import orjson
 from straywatch._calls import Resolve
 from straywatch._ledger import FactLost, Ledger
 from straywatch._plain import name, to_json
-from straywatch._schemas import Issue, argument_keys, check, json_schema, plain_issues
+from straywatch._schemas import Issue, argument_keys, check_from_model, json_schema, plain_issues
 from straywatch._spans import Span, new_id
 from straywatch.actions import Action, ActionFailed, ActionResult, BoundaryView, Execution
 from straywatch.models import Proposal
@@ -75,7 +75,7 @@ class Authority:
             if only not in (None, key) or key not in [tool["name"] for tool in view.actions]:
                 return _reject(span, key, view, "ACTION_NOT_AUTHORIZED")
             schema, code = self._schema(key)
-            value, issues = (None, issues) if issues else check(schema, given)
+            value, issues = (None, issues) if issues else check_from_model(schema, given)
             if issues:
                 return _reject(span, key, view, code, issues)
             run = self._begin(key, value, span)

@@ -1,9 +1,12 @@
 """Checks values against users' schemas. What it reports holds paths and codes, and never a value or a message."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
+
+import orjson
 
 from straywatch._plain import name
 from straywatch._process import importing
@@ -11,6 +14,7 @@ from straywatch.streams.fields import Json
 
 _MAX_ISSUES = 32
 _MAX_KEYS = 64
+_PLAIN_ONLY = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,14 @@ def check(schema: Any, value: Any, *, is_json: bool = False) -> tuple[Any, tuple
     except ValidationError as error:
         found = error.errors(include_url=False, include_input=False, include_context=False)[:_MAX_ISSUES]
     return None, tuple(Issue(item["loc"], "required" if item["type"] == "missing" else item["type"]) for item in found)
+
+
+def check_from_model(schema: Any, value: Any) -> tuple[Any, tuple[Issue, ...]]:
+    """A model speaks JSON, so even a strict schema must take a date, an enum or a tuple in JSON's spelling."""
+    if schema is not None:
+        with suppress(orjson.JSONEncodeError):  # An adapter has already made an object of it.
+            return check(schema, orjson.dumps(value, option=_PLAIN_ONLY), is_json=True)
+    return check(schema, value)
 
 
 @lru_cache(maxsize=512)

@@ -64,7 +64,7 @@ class ModelResponse:
     text: str | None = None
     proposal: Proposal | None = None
     output: Any = None
-    """For a `reason` node. Left out, `text` is read as JSON."""
+    """For a `reason` node. Left out, `text` is read as JSON, or else taken as a string."""
     usage: Any = None
     """`Usage`, or a provider's own object or mapping."""
     model: str | None = None

@@ -45,6 +45,7 @@ def read_event_log(
         broker, endpoint = os.environ.get("STRAYWATCH_BROKER"), os.environ.get("STRAYWATCH_ENDPOINT")
     if sum(map(bool, (files, broker, endpoint))) != 1:
         raise ValueError("give one of files, broker and endpoint")
+    run_id = name(run_id)
     if not files:
         return _read(lookup.remote(broker, endpoint, api_key), run_id)
     return _read(_files([files] if isinstance(files, str | os.PathLike) else files), run_id)

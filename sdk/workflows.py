@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from straywatch._calls import Resolve, awaited, complete, immediate
 from straywatch._ledger import FactLost, Ledger, Wait
 from straywatch._plain import name
-from straywatch._schemas import BoundaryError, Issue, argument_keys, check, json_schema, plain_issues
+from straywatch._schemas import BoundaryError, Issue, argument_keys, check, check_from_model, json_schema, plain_issues
 from straywatch._session import Scope, Session, is_failure
 from straywatch._spans import Span, new_id
 from straywatch._tokens import Token
@@ -130,7 +130,11 @@ class Run:
                 raise RuntimeError(f"run {self.run_id} is already waiting at {ledger.wait.node_id}")
             ledger.wait = Wait(name(node_id), schema)
             span.record("wait.started", revision=ledger.revision + 1)
-            ledger.commit("WAIT_STARTED", span)
+            try:
+                ledger.commit("WAIT_STARTED", span)
+            except FactLost as lost:
+                lost.result = self.token()
+                raise
             return self.token()
 
     def submit(self, input: Any, *, node_id: str | None = None, revision: int | None = None) -> Any:
@@ -337,14 +341,22 @@ def _is_object(value: Any) -> bool:
     return isinstance(value, Mapping) or (is_record and not isinstance(value, type))
 
 
-def _checked(schema: Any, result: Any, *, is_json: bool = False) -> Any:
-    value, issues = check(schema, result, is_json=is_json)
+def _checked(schema: Any, result: Any) -> Any:
+    value, issues = check(schema, result)
     if issues:
         raise NodeError("RESULT_INVALID", issues)
     return value
 
 
 def _reasoned(schema: Any, reply: ModelResponse) -> Any:
-    if reply.output is None and reply.text is None:
-        raise NodeError("RESULT_INVALID", (Issue((), "required"),))
-    return _checked(schema, reply.text if reply.output is None else reply.output, is_json=reply.output is None)
+    if reply.output is not None:
+        value, issues = check_from_model(schema, reply.output)
+    elif reply.text is None:
+        value, issues = None, (Issue((), "required"),)
+    else:
+        value, issues = check(schema, reply.text, is_json=True)
+        if issues and not (bare := check_from_model(schema, reply.text.strip()))[1]:  # Prose, or a label, unquoted.
+            value, issues = bare
+    if issues:
+        raise NodeError("RESULT_INVALID", issues)
+    return value

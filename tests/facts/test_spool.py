@@ -150,6 +150,9 @@ def test_a_full_spool_keeps_its_bound_and_tells_the_caller(away):
     with pytest.raises(ZeroDivisionError, match="the spool is full"):
         run.step("look", lambda: 1 / 0)
     assert (lax.step("look", dict), lax.confirm(0), sw.stats.facts_lost) == ({}, False, 3)
+    with pytest.raises(FactLost) as raised:
+        run.wait("approve")
+    assert sw.resume(raised.value.result).status == "waiting"
     assert 4000 < sum(path.stat().st_size for path in spooled()) <= 5000
     sw.close(0)
 

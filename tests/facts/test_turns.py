@@ -1,8 +1,9 @@
 import io
 import json
+from datetime import date
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from straywatch import Action, ActionFailed, AgentModelError, ConsoleSink, ModelResponse, Proposal, Usage, http_response
 from straywatch.streams.fields import is_fact
@@ -239,3 +240,14 @@ def test_a_sink_that_raises_changes_no_outcome():
 
     with Recorder(sinks=[Broken()]) as app:
         assert waiting_agent(app.sw, Script(WHOLE)).run().result.revision == len(facts(app)) == 22
+
+
+class Visit(BaseModel):
+    model_config = ConfigDict(strict=True)
+    day: date
+
+
+@pytest.mark.parametrize("given", ['{"day": "2030-01-02"}', {"day": "2030-01-02"}, {"day": date(2030, 1, 2)}])
+def test_a_strict_schema_takes_what_its_own_json_schema_asks_for(app, given):
+    agent = app.sw.agent(actions={"book": Action(lambda visit: visit.day, Visit)})
+    assert app.call(agent, "handle_action", "book", given).execution.output == date(2030, 1, 2)

@@ -2,11 +2,14 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from typing import Literal
+from uuid import uuid4
 
 import orjson
 import pytest
 from pydantic import BaseModel, field_validator
 
+import straywatch
 from straywatch import ModelResponse, NodeError, Rejected
 from straywatch.graph.run import fold
 from straywatch.replay import Recording, ReplayError
@@ -293,3 +296,18 @@ def test_a_step_that_never_returns_alerts_unless_a_sub_agent_is_working_in_it():
     with Recorder() as app, app.sw.workflow("refund") as run:
         assert run.step("look", found) == {"found": [("hung-call", "look")]}
         assert run.step("ask", delegate) == {"found": []}
+
+
+@pytest.mark.parametrize(
+    ("schema", "text", "result"),
+    [(str, "It is due.", "It is due."), (str, "42", "42"), (Literal["spam"], "spam\n", "spam")],
+)
+def test_a_reason_node_takes_prose_or_a_label_without_quotes(app, schema, text, result):
+    assert app.call(app.sw.workflow("mail"), "reason", "sort", lambda _: text, schema=schema) == result
+
+
+def test_a_run_is_found_by_the_same_object_that_named_it(tmp_path):
+    run_id, path = uuid4(), tmp_path / "runs.jsonl"
+    with straywatch.init(sinks=[straywatch.JsonLinesSink(path)]) as sw:
+        sw.workflow("refund", run_id=run_id).complete()
+    assert straywatch.load_state(run_id, files=path).status == "completed"
