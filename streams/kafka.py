@@ -31,7 +31,7 @@ _STOP_TIMEOUT_S = 2
 _Client = TypeVar("_Client", bound=Any)
 
 
-@lru_cache(maxsize=65_536)
+@lru_cache(maxsize=4096)  # Session ids pass through this in every traced process, at 250 bytes each.
 def partition_for(key: str, partitions: int) -> int:
     """Where Java's default partitioner puts a key."""
     return int(murmur2(key.encode()) & 0x7FFFFFFF) % partitions
