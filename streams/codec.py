@@ -63,17 +63,19 @@ def split(value: bytes, limit: int = MAX_RECORD_BYTES) -> Sequence[Any]:
     return parsed if type(parsed) is list else (parsed,)
 
 
-def validate(item: Any) -> Record:
-    """Tell which record a parsed item is, and check it."""
+def model_of(item: Any) -> type[Record]:
+    """Which record a parsed item claims to be."""
     if type(item) is not dict:
         raise BadRecord("a record must be a JSON object")
-    model: type[Record]
     if "actionType" in item:
-        model = TraceEvent
-    elif type(kind := item.get("type")) is str:
-        model = _MODELS.get(kind) or (Fact if kind.isupper() else Diagnostic)
-    else:
+        return TraceEvent
+    if type(kind := item.get("type")) is not str:
         raise BadRecord("a record needs an actionType or a type")
+    return _MODELS.get(kind) or (Fact if kind.isupper() else Diagnostic)
+
+
+def validate(item: Any) -> Record:
+    model = model_of(item)
     try:
         record: Record = model.__pydantic_validator__.validate_python(item, by_name=False)
     except ValidationError as error:

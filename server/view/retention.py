@@ -7,6 +7,7 @@ from straywatch.server.view.tables import COARSE_MS, FINE_KEPT_MS, FINE_MS, FLEE
 
 _SESSIONS_AT_ONCE = 100
 _EVENTS_AT_ONCE = 20_000
+_FOR_EVER_MS = 2**62
 _MAX_FACTS = 2_000_000
 _MAX_AGENTS = 20_000
 _MAX_ROWS = {"alerts": 500_000, "revisions": 200_000, "incidents": 100_000, "loose": 500_000, "dead_letters": 10_000}
@@ -21,9 +22,11 @@ def trim(db: Connection, retention: Retention, now_ms: int) -> bool:
     """Remove a little of what is due, so that no writer waits long. True if there may be more."""
     horizon_ms = now_ms - int(retention.days * 86_400_000)
     is_over = (used := used_bytes(db)) > retention.max_bytes and used - _pipeline_bytes(db) > retention.max_bytes
-    due = "SELECT id, events FROM sessions WHERE ? OR last_at < ? ORDER BY id LIMIT ?"
-    if sessions := db.execute(due, (is_over, horizon_ms, _SESSIONS_AT_ONCE)).fetchall():
-        _remove_sessions(db, sessions)
+    due = "SELECT id, events, first_at FROM sessions WHERE first_at < ?1 AND last_at < ?1 ORDER BY first_at LIMIT ?2"
+    if sessions := db.execute(due, (_FOR_EVER_MS if is_over else horizon_ms, _SESSIONS_AT_ONCE)).fetchall():
+        began_ms = _remove_sessions(db, sessions)
+        if is_over:  # Or facts would come to fill the store, and no session would be kept at all.
+            _remove_runs(db, began_ms + 1)
         return True
     for table, most in _MAX_ROWS.items():
         excess = f"rowid <= (SELECT rowid FROM {table} ORDER BY rowid DESC LIMIT 1 OFFSET {most})"
@@ -42,9 +45,11 @@ def _pipeline_bytes(db: Connection) -> int:
     return int(db.execute(f"SELECT {sizes}").fetchone()[0])
 
 
-def _remove_sessions(db: Connection, sessions: list[tuple[int, int]]) -> None:
-    removed = 0
-    for key, events in sessions:
+def _remove_sessions(db: Connection, sessions: list[tuple[int, int, int]]) -> int:
+    """Remove the first few, and return when the last of those began."""
+    removed = began_ms = 0
+    for key, events, first_at in sessions:
+        began_ms = first_at
         for table in ("events", "steps", "labels"):
             db.execute(f"DELETE FROM {table} WHERE session = ?", (key,))
         db.execute("DELETE FROM sessions WHERE id = ?", (key,))
@@ -52,6 +57,7 @@ def _remove_sessions(db: Connection, sessions: list[tuple[int, int]]) -> None:
         if (removed := removed + events) >= _EVENTS_AT_ONCE:
             break
     _count(db, "events", removed)
+    return began_ms
 
 
 def _remove_runs(db: Connection, horizon_ms: int) -> None:

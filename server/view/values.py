@@ -4,17 +4,20 @@ from typing import Any, get_args
 
 import orjson
 
-from straywatch.streams.fields import VALUE_FIELDS, Json
+from straywatch.streams.codec import model_of
+from straywatch.streams.fields import MAX_NAME_CHARS, VALUE_FIELDS, Json
 from straywatch.streams.records import Chained, Details, Model, Record
-from straywatch.streams.scrub import may_hold_secret, scrub
+from straywatch.streams.scrub import may_hold_secret, scrub, scrub_text
 from straywatch.streams.spans import Span
 
 
-def _fields(*models: type[Model]) -> frozenset[str]:
-    return frozenset(field.alias or name for model in models for name, field in model.model_fields.items())
+def _fields(model: type[Model]) -> frozenset[str]:
+    return frozenset(field.alias or name for name, field in model.model_fields.items())
 
 
-_PLAIN = (_fields(*get_args(Record), Span) - VALUE_FIELDS) | {"schemaVersion", "invariance"}
+_OF_ANY_RECORD = {"schemaVersion", "conversationId", "runId", "callId", "invariance"}
+_PLAIN = {model: (_fields(model) - VALUE_FIELDS) | _OF_ANY_RECORD for model in (*get_args(Record), Span)}
+_WORDED = frozenset({"tool", "errorType", "code", "data"})  # Names that a sender may have built from its values.
 _PLAIN_DETAILS = _fields(Details)
 _CHAIN = _fields(Chained)
 
@@ -22,18 +25,18 @@ _CHAIN = _fields(Chained)
 def split(record: Json) -> tuple[Json, Json | None]:
     """The record without its values, and its values. `join` puts them together again.
 
-    In a chained record the values are those that its hash leaves out. In any other, each field that we do not know
-    counts as a value too.
+    In a chained record the values are those that its hash leaves out. In any other, each field that its kind of
+    record does not have counts as a value too.
     """
     names: Any
-    if record.get("producer"):
+    if _is_chained(record):
         if not (names := VALUE_FIELDS.intersection(record)):
             return record, None
         if "valuesHash" not in record:
             names |= _CHAIN.intersection(record)  # The hash covers these values, and cannot be checked without them.
     else:
-        names = record.keys() - _PLAIN
-        if type(data := record.get("data")) is dict and not data.keys() <= _PLAIN_DETAILS:
+        names = record.keys() - _PLAIN[model_of(record)]
+        if "data" not in names and (data := record.get("data")) and not data.keys() <= _PLAIN_DETAILS:
             body, values = _part(record, names)
             body["data"], values["data"] = _part(data, data.keys() - _PLAIN_DETAILS)[0], data
             return body, values
@@ -46,17 +49,35 @@ def join(body: Json, values: Json | None) -> Json:
 
 def is_opted_in(record: Json) -> bool:
     """Whether the sender bound these values into its chain, which the SDK does only when it is told to capture them."""
-    return "valuesHash" in record and bool(record.get("producer"))
+    return "valuesHash" in record and _is_chained(record)
 
 
 def without_secrets(record: Json) -> Json:
     """Scrub a record. Changing what a hash covers would look like tampering, so those values, or that hash, go."""
+    if not _is_chained(record):
+        names = {name: record[name] for name in _WORDED.intersection(record)}
+        if may_hold_secret(orjson.dumps(names).decode()):
+            plain = _PLAIN[model_of(record)]
+            record = record | {name: _scrub_names(value) for name, value in names.items() if name in plain}
     body, values = split(record)
     if not values or not may_hold_secret(orjson.dumps(values).decode()) or (clean := scrub(values)) == values:
         return record
     if is_opted_in(record):
         return body
     return body | {name: value for name, value in clean.items() if name not in _CHAIN}
+
+
+def _is_chained(record: Json) -> bool:
+    return bool(record.get("producer")) and "hash" in record
+
+
+def _scrub_names(value: Any) -> Any:
+    """Unlike `scrub`, it leaves the record valid, and takes no name for the label of its neighbour."""
+    if type(value) is dict:
+        return {key: _scrub_names(item) if key in _PLAIN_DETAILS else item for key, item in value.items()}
+    if type(value) is list:
+        return list(map(_scrub_names, value))
+    return scrub_text(value)[:MAX_NAME_CHARS] if type(value) is str else value
 
 
 def _part(record: Json, names: Any) -> tuple[Json, Json]:

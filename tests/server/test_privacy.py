@@ -5,9 +5,11 @@ import asyncio
 import pytest
 
 from straywatch.graph import hashing
+from straywatch.server.screening import admit
 from straywatch.server.settings import Retention
+from straywatch.server.view import values
 from support.sdk import Recorder
-from support.server import SECRET, Clock, call, files_of, leaky_records, looping_session, normal_session, serving
+from support.server import SECRET, Clock, call, ended, files_of, leaky_records, looping_session, normal_session, serving
 from support.waiting import eventually
 
 DAY_MS = 86_400_000
@@ -105,3 +107,35 @@ def test_the_oldest_sessions_make_way_when_the_store_is_full(tmp_path):
 
         assert 50 < len(kept) < 250
         assert kept == [f"s{399 - n}" for n in range(len(kept))]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {**ended("s"), "type": "llm.call.failed", "data": f"private: 401 for {SECRET}"},
+        {**ended("s"), "type": "llm.call.failed", "data": {"chosen": ["private", SECRET]}},
+        call("s", 1, code=f"private = login('{SECRET}')", role={"private": SECRET}),
+        call("s", 1, producer="checkout", stack=f"private: 401 for {SECRET}"),
+        call("s", 1, tool=f"GET /?key={SECRET}", errorType=f"401 for {SECRET}"),
+        call("s", 1, actionType="DecisionPoint", data={"candidates": [f"use {SECRET}"], "chosen": f"use {SECRET}"}),
+    ],
+    ids=["text as data", "data of no primitive", "another record's field", "no hash", "names", "options"],
+)
+def test_a_field_that_we_know_by_name_is_no_way_around_scrubbing(record):
+    admitted = admit(record, 10_000)
+
+    assert SECRET not in str(admitted)
+    assert "private" not in str(values.split(admitted)[0])
+
+
+def test_the_facts_of_ended_runs_make_way_too_so_that_they_cannot_crowd_out_every_session(tmp_path):
+    def fact(run_id, kind):
+        return ended(run_id) | {"type": kind, "runId": run_id, "seq": 1, "workflowId": "w" * 250}
+
+    with serving(tmp_path, retention=Retention(max_bytes=2**20)) as api:
+        api.send_records([fact("waits", "WAIT_STARTED"), *(fact(f"r{n}", "RUN_COMPLETED") for n in range(2500))])
+        api.send_records([call("new", 0)])
+
+        trim(api)
+
+        assert [api.get(path).status_code for path in ("/sessions/new", "/runs/waits", "/runs/r0")] == [200, 200, 404]
