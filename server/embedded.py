@@ -28,6 +28,7 @@ from straywatch.server.view.update import Update
 from straywatch.streams import codec
 from straywatch.streams.control import Controls, Decision
 from straywatch.streams.fields import Json
+from straywatch.streams.spans import SPAN
 
 logger = logging.getLogger(__name__)
 
@@ -62,16 +63,14 @@ class Host:
 
     def take(self, db: sqlite3.Connection, records: Sequence[Json]) -> None:
         """Take new records. With none, only time passes."""
-        for start in range(0, len(records) or 1, _SLICE):
-            self._take(db, records[start : start + _SLICE])
-
-    def _take(self, db: sqlite3.Connection, records: Sequence[Json]) -> None:
         now_ms = max(self._settings.clock(), self._pipeline.now_ms)
         update = self._update(db, now_ms)
-        if records and not all(fresh := update.add_records(records, repeat(now_ms))):
-            # The view remembers for longer than the stages do. They need a repeat only if it has been tampered with.
-            pairs = zip(records, fresh, strict=True)
-            records = [one for one, is_new in pairs if is_new or (one.get("producer") and not is_intact(one))]
+        fresh = [is_new for some in _slices(records) for is_new in update.add_records(some, repeat(now_ms))]
+        for some in _slices(records if all(fresh) else _without_repeats(records, fresh)) or [[]]:
+            self._feed(db, update, some, now_ms)
+            update = self._update(db, now_ms)
+
+    def _feed(self, db: sqlite3.Connection, update: Update, records: Sequence[Json], now_ms: int) -> None:
         entry = (now_ms, timers := now_ms >= self._timers_from_ms, orjson.dumps(records))
         out = self._pipeline.feed(records, now_ms, timers=timers)
         if records or out.steps or out.incidents:
@@ -101,6 +100,24 @@ class Host:
 
     def _update(self, db: sqlite3.Connection, now_ms: int) -> Update:
         return Update(db, self.controls, now_ms, keep_values=self._settings.keep_values)
+
+
+def _slices(records: Sequence[Json]) -> list[Sequence[Json]]:
+    return [records[start : start + _SLICE] for start in range(0, len(records), _SLICE)]
+
+
+def _without_repeats(records: Sequence[Json], fresh: Sequence[bool]) -> list[Json]:
+    """The view remembers for longer than the stages do. They need a repeat only if it has been tampered with."""
+    kept, last_spans = list[Json](), dict[str, Json]()
+    for record, is_new in zip(records, fresh, strict=True):
+        is_span = record.get("type") == SPAN
+        if is_new or (record.get("producer") and not is_intact(record)):
+            kept.append(record)
+            if is_span:
+                last_spans[str(record.get("sessionId"))] = record
+        elif is_span and not record.get("more"):  # Its part ends here, and the spans before it must not wait for it.
+            last_spans.pop(str(record.get("sessionId")), {}).pop("more", None)
+    return kept
 
 
 class Embedded:
