@@ -72,9 +72,9 @@ def list_sessions(
         rest = f"FROM sessions WHERE id IN (SELECT id {rest} ORDER BY score DESC, id DESC LIMIT :limit OFFSET :cursor)"
         rows = select(db, _SESSION, f"{rest} ORDER BY score DESC, id DESC", arguments)
     else:
-        rows = select(
-            db, _SESSION, f"{rest} {'AND id < :cursor' if cursor else ''} ORDER BY id DESC LIMIT :limit", arguments
-        )
+        # Ids follow the order in which partitions were read, which in a rebuilt view is not that of time.
+        before = "AND (first_at, id) < (SELECT first_at, id FROM sessions WHERE id = :cursor)" if cursor else ""
+        rows = select(db, _SESSION, f"{rest} {before} ORDER BY first_at DESC, id DESC LIMIT :limit", arguments)
     following = None if len(rows) < limit else (cursor or 0) + limit if sort == "score" else rows[-1]["id"]
     return Page[Session].model_validate({"items": rows, "next": following})
 

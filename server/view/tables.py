@@ -16,6 +16,7 @@ CREATE TABLE sessions (
     input_tokens INT DEFAULT 0, output_tokens INT DEFAULT 0, alerts INT DEFAULT 0,
     score REAL DEFAULT 0, score_node TEXT, chain TEXT, ended INT DEFAULT 0
 );
+CREATE INDEX sessions_by_start ON sessions (first_at);
 CREATE INDEX sessions_by_conversation ON sessions (conversation) WHERE conversation IS NOT NULL;
 CREATE INDEX sessions_by_parent ON sessions (parent) WHERE parent IS NOT NULL;
 

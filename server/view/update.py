@@ -31,6 +31,7 @@ class _Session:
     """What this update adds to one session."""
 
     id: int
+    first_at: int = 2**62
     last_at: int = 0
     agent: tuple[int, str | None] = _UNNAMED
     conversation: tuple[int, str | None] = _UNNAMED
@@ -48,8 +49,10 @@ class _Session:
     ended: bool = False
 
 
+# A session's outputs may be read before its records. Its times are then only a guess, until its first record.
 _UPDATE_SESSION = """
-UPDATE sessions SET last_at = max(last_at, ?2), parent = coalesce(parent, ?7),
+UPDATE sessions SET first_at = min(first_at, ?18), last_at = iif(?8 AND NOT events, ?2, max(last_at, ?2)),
+    parent = coalesce(parent, ?7),
     agent = iif(agent_rank <= ?3, agent, ?4), agent_rank = iif(agent_rank <= ?3, agent_rank, ?3),
     conversation = iif(conversation_rank <= ?5, conversation, ?6),
     conversation_rank = iif(conversation_rank <= ?5, conversation_rank, ?5),
@@ -210,12 +213,13 @@ class Update:
 
 def _as_row(s: _Session) -> tuple[Any, ...]:
     counts = (s.events, s.steps, s.errors, s.input_tokens, s.output_tokens, s.alerts)
-    return s.id, s.last_at, *s.agent, *s.conversation, s.parent, *counts, s.score, s.score_node, s.chain, s.ended
+    outcome = (s.score, s.score_node, s.chain, s.ended)
+    return s.id, s.last_at, *s.agent, *s.conversation, s.parent, *counts, *outcome, s.first_at
 
 
 def _count_event(session: _Session, record: Json, at: int) -> None:
     session.events += 1
-    session.last_at = max(session.last_at, at)
+    session.first_at, session.last_at = min(session.first_at, at), max(session.last_at, at)
     kind = record.get("type")
     # A trace takes its names from the span that began first, which often comes last. Elsewhere the first stand.
     rank = record["timestamp"] if kind == SPAN and type(record["timestamp"]) is int else _STAND_IN

@@ -1,9 +1,14 @@
 import json
+import sqlite3
+from contextlib import closing
 from urllib.parse import quote
 
 import pytest
 
 import straywatch
+from straywatch.server.view.update import Update
+from straywatch.streams.control import Controls
+from straywatch.streams.results import SessionVerdict
 from support.sdk import Collector
 from support.server import Clock, call, ended, looping_session, normal_session, serving
 from support.waiting import eventually
@@ -205,3 +210,23 @@ def test_the_api_describes_itself_without_the_internet(api):
     assert "https://" not in api.get(f"{api.url}/docs").text
     assert api.get("/sessions/none").json() == {"message": "there is no such session, or it is past its retention"}
     assert api.get("/sessions?limit=0").json()["message"].startswith("limit: ")
+
+
+def test_a_rebuilt_view_has_sessions_times_and_order_whichever_topic_it_read_first(api):
+    with closing(sqlite3.connect(api.server.hub.store.path, timeout=60)) as db, db:
+        db.execute("BEGIN IMMEDIATE")
+        now = api.server.hub.settings.clock()
+        for name, arrivals in (("second", [now - 20, now - 21]), ("third", [now - 10] * 2), ("first", [now - 30] * 2)):
+            for number, at in enumerate([None, *arrivals]):
+                update = Update(db, Controls(), now, keep_values=False)
+                if at:
+                    update.add_records([call(name, number)], [at])
+                else:
+                    update.add_results([SessionVerdict("session", name, "researcher", "unchained", True)])
+                update.finish()
+
+    page = api.read("/sessions", limit=2)
+    listed = page["items"] + api.items("/sessions", cursor=page["next"])
+
+    times = [(one["sessionId"], now - one["firstAt"], now - one["lastAt"]) for one in listed]
+    assert times == [("third", 10, 10), ("second", 21, 20), ("first", 30, 30)]
