@@ -3,7 +3,7 @@
 import re
 from base64 import b64encode
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 from google.protobuf.message import DecodeError
@@ -49,6 +49,10 @@ class Attributes(NamedTuple):
                 return value
         return None
 
+    def shared(self) -> "Attributes":
+        """The same, with each value decoded once. A resource's are read for every one of its spans."""
+        return Attributes({key: key for key in self.raw}, cache(lambda key: self.decode(self.raw[key])))
+
 
 class RawSpan(NamedTuple):
     trace_id: str
@@ -89,7 +93,7 @@ def protobuf_spans(request: bytes) -> Iterator[PendingSpan]:
     budget = iter(range(_MAX_FIELDS))
     try:
         for resource_spans in _fields(memoryview(request), 1, budget):
-            attributes = _protobuf_attributes(Resource.FromString(_header(resource_spans, budget)))
+            attributes = _protobuf_attributes(Resource.FromString(_header(resource_spans, budget))).shared()
             for scope_spans in _fields(resource_spans, 2, budget):
                 scope = InstrumentationScope.FromString(_header(scope_spans, budget)).name
                 for span in _fields(scope_spans, 2, budget):
@@ -180,7 +184,7 @@ def json_spans(request: Any) -> Iterator[PendingSpan]:
     """The spans of a parsed export request."""
     try:
         for resource_spans in _list(request, "resourceSpans"):
-            attributes = _json_attributes(resource_spans.get("resource") or {})
+            attributes = _json_attributes(resource_spans.get("resource") or {}).shared()
             for scope_spans in _list(resource_spans, "scopeSpans"):
                 scope = str((scope_spans.get("scope") or {}).get("name") or "")
                 for span in _list(scope_spans, "spans"):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from straywatch.streams import codec
-from straywatch.streams.otlp import BadRequest, UnsupportedType, encode_response, encode_status, read_request
+from straywatch.streams.otlp import BadRequest, UnsupportedType, encode_response, encode_status, read_request, wire
 from straywatch.streams.otlp.reader import MAX_SPANS
 from support.otlp import JSON, PROTOBUF, as_json, as_protobuf, model, records, run, span, tool
 
@@ -97,3 +97,14 @@ def test_replies_follow_the_protocol():
     assert ExportTraceServiceResponse.FromString(encode_response(partial, PROTOBUF)).partial_success.rejected_spans == 1
     assert json.loads(encode_response(partial, JSON))["partialSuccess"]["rejectedSpans"] == "1"
     assert Status.FromString(encode_status("too large", PROTOBUF)).message == "too large"
+
+
+@pytest.mark.parametrize(("encode", "media_type"), [(as_json, JSON), (as_protobuf, PROTOBUF)])
+def test_a_resource_is_decoded_once_however_many_spans_share_it(encode, media_type, monkeypatch):
+    decoded, name = [], "_json_value" if media_type == JSON else "_protobuf_pair"
+    decode = getattr(wire, name)
+    monkeypatch.setattr(wire, name, lambda raw: decoded.append(raw) or decode(raw))
+
+    export = read_request(encode([span(number, 0) for number in range(1, 50)]), media_type)
+
+    assert (len(export.records), len(decoded)) == (49, 1)
