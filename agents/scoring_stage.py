@@ -8,6 +8,7 @@ from straywatch.agents.tables import Row, Table
 from straywatch.detectors import change
 from straywatch.detectors.base import Visit
 from straywatch.detectors.baseline import Baseline
+from straywatch.detectors.hijack import Hijack
 from straywatch.detectors.paths import Paths
 from straywatch.streams import codec
 from straywatch.streams.alerts import Alert
@@ -114,7 +115,7 @@ class ScoringStage(Stage):
         elif kind == "finding":
             visit = Visit()  # Its session has closed, and no `end` will come to free a new visit.
         else:
-            visit = self.visits.put(key, Visit())
+            visit = self.visits.put(key, Visit(begun_ms=step.arrived_ms))
             baseline.tally.sessions += 1
             baseline.last_session_id = step.session_id
         if step.source != REPEATABLE:
@@ -136,7 +137,8 @@ class ScoringStage(Stage):
             out.results.append(StepScore("score", step.session_id, agent_id, step.node_id, score))
 
         if kind == "end":
-            self._learn(step, self.visits.pop(key), baseline, out)
+            self.visits.pop(key).is_over = True
+            self._learn(step, visit, baseline, out)
         elif len(visit.steps) >= MAX_UNLEARNT_STEPS:  # A session that goes on and on is learnt in stretches.
             self._learn(step, visit, baseline, out)
             visit.steps, visit.path, visit.flagged, visit.notes = [], visit.path[-1:], [], {}
@@ -155,7 +157,8 @@ class ScoringStage(Stage):
             visit.version = version
             if version not in baseline.changes.versions and self._learning:
                 is_first = not baseline.paths.graph.sessions
-                self._notice(baseline.changes.see_version(step.agent_id, version, is_first=is_first), step, out)
+                if notice := baseline.changes.see_version(step.agent_id, version, is_first=is_first):
+                    self._alert(notice, step, out)
 
     def _run_plugins(self, step: Step, visit: Visit, baseline: Baseline, findings: list[Finding]) -> None:
         for plugin in baseline.plugins.values() if step.kind != "end" else ():
@@ -174,36 +177,45 @@ class ScoringStage(Stage):
             return finding["score"]
         if baseline.is_habit(detector, pattern := f"{detector} {subject}", step, visit):
             return 0.0
-        if detector == Paths.name and visit.flagged:
-            return finding["score"]  # A session that has strayed goes on to strange places. That is no further news.
+        if detector == Paths.name and Hijack.name in visit.flagged:
+            return finding["score"]  # A hijacked session goes on to strange places. That is no further news.
         if detector not in visit.flagged:
             visit.flagged.append(detector)
-        if pattern not in visit.alerted and len(visit.alerted) < MAX_ALERTS_PER_SESSION:
-            visit.alerted.append(pattern)
-            alert = self._alert(finding, step, out)
-            alert.sessions_since_last = baseline.tally.sessions - baseline.sessions_at_last_alert
-            baseline.sessions_at_last_alert = baseline.tally.sessions
-            baseline.tally.alerts += 1
-            accept_after_ms = 1000 * config.timeouts.accept_as_normal_s
-            if baseline.adapts(detector) and baseline.changes.outlasts(pattern, step.arrived_ms, accept_after_ms):
-                self._notice(change.accepted(step.agent_id, finding), step, out)
+        if pattern not in visit.alerted:
+            self._raise(finding, pattern, step, visit, baseline, out)
         return finding["score"]
+
+    def _raise(
+        self, finding: Finding, pattern: str, step: Step, visit: Visit, baseline: Baseline, out: Outputs
+    ) -> None:
+        detector, tally = finding["detector"], baseline.tally
+        if len(visit.alerted) >= MAX_ALERTS_PER_SESSION * (2 if finding.get("hard") else 1):
+            self.totals["alerts_withheld"] += 1
+            return
+        visit.alerted.append(pattern)
+        alert = self._alert(finding, step, out)
+        alert.sessions_since_last = tally.sessions - baseline.sessions_at_last_alert.get(detector, 0)
+        baseline.sessions_at_last_alert[detector] = tally.sessions
+        tally.alerts += 1
+        if detector in change.MAY_BECOME_NORMAL:
+            accept_after_ms = 1000 * self.context.config.timeouts.accept_as_normal_s
+            if baseline.changes.outlasts(pattern, visit.version, step.arrived_ms, accept_after_ms):
+                baseline.start_afresh(visit.version)
+                self._alert(change.accepted(step.agent_id, finding), step, out)
 
     def _learn(self, step: Step, visit: Visit, baseline: Baseline, out: Outputs) -> None:
         if not self._learning:
             return
-        self._notice(baseline.changes.see_session(step.agent_id, visit), step, out)
-        baseline.learn(visit)
+        if notice := baseline.changes.see_session(step.agent_id, visit):
+            baseline.start_afresh(visit.version)
+            self._alert(notice, step, out)
+        if regression := baseline.learn(step.agent_id, visit):
+            self._judge(regression, step, Visit(), baseline, out)
         for plugin in baseline.plugins.values():
             try:
                 plugin.learn(visit)
             except Exception:
                 self.totals["detector_errors"] += 1
-
-    def _notice(self, notice: Finding | None, step: Step, out: Outputs) -> None:
-        if notice:
-            self.baselines.rows[step.agent_id].start_afresh()
-            self._alert(notice, step, out)
 
     def _alert(self, finding: Finding, step: Step, out: Outputs) -> Alert:
         alert = Alert.of(
@@ -248,6 +260,7 @@ class ScoringStage(Stage):
                 self._unpublished.pop(agent_id, None)
                 self.totals["agents_evicted"] += 1
         if (excess := len(self.visits.rows) - limits.open_sessions * self.context.partitions) > 0:
-            for key in list(self.visits.rows)[: excess + limits.open_sessions // 16]:
+            oldest_first = sorted(self.visits.rows, key=lambda key: (self.visits.rows[key].begun_ms, key))
+            for key in oldest_first[: excess + limits.open_sessions // 16]:
                 self.visits.pop(key)
                 self.totals["sessions_evicted"] += 1

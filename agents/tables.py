@@ -38,7 +38,8 @@ def _plain(value: Any) -> Any:
 
 def freeze(entity: object) -> bytes:
     """Write a dataclass as JSON. A field that is not plain data provides `state()`, or is iterable."""
-    return orjson.dumps(entity, default=_plain, option=orjson.OPT_NON_STR_KEYS)
+    text = orjson.dumps(entity, default=_plain, option=orjson.OPT_NON_STR_KEYS)
+    return bytes(memoryview(text))  # orjson leaves kilobytes of slack on each result, and these are kept.
 
 
 @cache

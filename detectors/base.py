@@ -22,7 +22,8 @@ class Visit:
     goal_is_new: bool = False
     """Whether the goal has a word that no earlier goal had."""
     started: bool = False
-    version: str | None = None
+    begun_ms: int = 0
+    version: str = ""
     label: str = START
     """The behaviour graph's label for the step being scored."""
     along: float = 0.0
@@ -31,7 +32,10 @@ class Visit:
     steps: list[Step] = field(default_factory=list)
     """The steps that have yet to be learnt."""
     notes: dict[str, float] = field(default_factory=dict)
-    """Detectors' running figures for this session, each under a key that starts with the detector's name."""
+    """Detectors' running figures for those steps, each under a key that starts with the detector's name."""
+    totals: dict[str, float] = field(default_factory=dict)
+    """Like `notes`, but kept when a long session is learnt in stretches."""
+    is_over: bool = False
     flagged: list[str] = field(default_factory=list)
     """The detectors that reached their threshold on those steps. If there are any, the steps are not normal."""
     clean_before: int = 0

@@ -2,21 +2,23 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, get_args
 
 from straywatch.detectors.base import WARM_UP_SESSIONS, Detector, Visit
 from straywatch.detectors.change import Changes
+from straywatch.detectors.costs import Costs
 from straywatch.detectors.failures import Failures
-from straywatch.detectors.health import Latency, Size, Tokens
 from straywatch.detectors.hijack import Hijack
 from straywatch.detectors.paths import Paths
 from straywatch.detectors.plugins import Plugin
 from straywatch.detectors.runaway import MAY_BE_HABITS
 from straywatch.detectors.scale import squash, to_score
 from straywatch.detectors.silence import Abandoned, Pulse
-from straywatch.detectors.spending import FanOut, TokenBurn
 from straywatch.graph.bounds import prune
 from straywatch.streams.steps import Finding, Kind, Step
+
+MAX_VERSIONS = 4
 
 _HABIT_SESSIONS = 3
 _MAX_HABITS = 256
@@ -41,13 +43,10 @@ class Baseline:
 
     paths: Paths = field(default_factory=Paths)
     hijack: Hijack = field(default_factory=Hijack)
-    latency: Latency = field(default_factory=Latency)
-    tokens: Tokens = field(default_factory=Tokens)
-    size: Size = field(default_factory=Size)
     failures: Failures = field(default_factory=Failures)
-    burn: TokenBurn = field(default_factory=TokenBurn)
-    fan_out: FanOut = field(default_factory=FanOut)
     abandoned: Abandoned = field(default_factory=Abandoned)
+    costs: dict[str, Costs] = field(default_factory=dict)
+    """By version, oldest first."""
     plugins: dict[str, Plugin] = field(default_factory=dict)
 
     changes: Changes = field(default_factory=Changes)
@@ -57,17 +56,13 @@ class Baseline:
     """How many warm-up sessions showed each pattern that may be a habit."""
     clean_sessions: int = 0
     last_session_id: str = ""
-    sessions_at_last_alert: int = 0
+    sessions_at_last_alert: dict[str, int] = field(default_factory=dict)
+    """By detector."""
     digest_key_ids: list[str] = field(default_factory=list)
     """The last few. More than one means that this agent's senders do not share a digest key."""
 
     def bind(self, plugins: Mapping[str, Callable[[], Any]]) -> None:
-        self._plugins = plugins
-        self._detectors: tuple[Detector, ...] = (
-            *(self.hijack, self.paths, self.latency, self.tokens, self.size),
-            *(self.failures, self.burn, self.fan_out, self.abandoned),
-        )
-        self._by_kind = {kind: [d for d in self._detectors if kind in d.kinds] for kind in get_args(Kind)}
+        self._lineups: dict[str, dict[Kind, list[Detector]]] = {}
         self.plugins = {name: self.plugins.get(name) or Plugin() for name in plugins}
         for name, plugin in self.plugins.items():
             plugin.bind(name, plugins[name])
@@ -76,17 +71,13 @@ class Baseline:
     def is_warm(self) -> bool:
         return self.paths.graph.sessions >= WARM_UP_SESSIONS
 
-    def adapts(self, detector: str) -> bool:
-        """Whether what this detector keeps flagging may in the end be taken as normal. No attack or outage may."""
-        return detector not in (Hijack.name, Failures.name) and any(detector == known.name for known in self._detectors)
-
     def is_habit(self, detector: str, pattern: str, step: Step, visit: Visit) -> bool:
         """Whether the baseline excuses a finding that was made without one."""
         if detector == Hijack.name:
             return step.detail is not None and self.hijack.is_routine(step, visit)
         if detector not in MAY_BE_HABITS:
             return False
-        if pattern not in visit.alerted and (not self.is_warm or self.changes.is_settling(visit.version)):
+        if pattern not in visit.alerted and not self.is_warm:
             prune(self.habits, _MAX_HABITS, float)
             self.habits[pattern] = self.habits.get(pattern, 0) + 1
         return self.habits.get(pattern, 0) > _HABIT_SESSIONS
@@ -105,10 +96,10 @@ class Baseline:
             visit.along = graph.walk(None if kind == "model" else path[-1], visit.label)
             visit.steps.append(step)
         highest = 0.0
-        for detector in self._by_kind[kind]:
+        for detector in (self._lineups.get(visit.version) or self._line_up(visit.version))[kind]:
             if rarity := detector.score(step, visit):
-                if self.changes.settling and self.changes.is_settling(visit.version) and detector is not self.failures:
-                    rarity = squash(rarity)  # A deploy may change anything, but should not break a tool.
+                if detector is self.paths and self.changes.is_settling(visit.version):
+                    rarity = squash(rarity)
                 if (score := to_score(rarity)) >= lowest_threshold:
                     findings.append(detector.explain(step, visit, score))
                 elif score > highest:
@@ -119,27 +110,52 @@ class Baseline:
             path.append(visit.label)
         return highest
 
-    def learn(self, visit: Visit) -> None:
+    def learn(self, agent_id: str, visit: Visit) -> Finding | None:
+        """Take the visit's steps. A version that has just settled is compared with the one before it."""
         visit.clean_before, self.clean_sessions = self.clean_sessions, 0 if visit.flagged else self.clean_sessions + 1
-        for detector in self._detectors:
+        costs = self._costs(visit.version)
+        for detector in self._detectors(costs):
             detector.learn(visit)
+        costs.sessions += 1
+        if costs.sessions == WARM_UP_SESSIONS:
+            earlier = takewhile(lambda other: other is not costs, self.costs.values())
+            if settled := [other for other in earlier if other.sessions >= WARM_UP_SESSIONS]:
+                return costs.regression(agent_id, visit.version, settled[-1])
+        return None
 
-    def start_afresh(self) -> None:
-        """After a change, the old levels would hold the new normal back. Habits are only added to, so they stay."""
-        self.latency, self.tokens, self.size = Latency(), Tokens(), Size()
-        self.burn, self.fan_out = TokenBurn(), FanOut()
-        self.hijack.start_afresh()
-        self.bind(self._plugins)
+    def start_afresh(self, version: str) -> None:
+        """Forget a version's costs, which would hold its new normal back. Habits are only added to, so they stay."""
+        self.costs[version] = Costs()
+        self._lineups = {}
 
     def summary(self) -> dict[str, Any]:
         learnt = int(self.paths.graph.sessions)
         return {
             "totals": vars(self.tally).copy(),
             "warmUp": {"sessions": min(learnt, WARM_UP_SESSIONS), "needed": WARM_UP_SESSIONS},
-            "warmingUp": not self.is_warm or bool(self.changes.settling),
+            "warmingUp": not self.is_warm or self.changes.is_settling((self.changes.versions or [""])[-1]),
             "versions": self.changes.versions.copy(),
             "digestKeyIds": self.digest_key_ids.copy(),
             "lastArrivedAt": self.pulse.last_ms,
-            "usualLatencyMs": self.latency.usual_values(),
+            "usualLatencyMs": {
+                name: ms for costs in self.costs.values() for name, ms in costs.latency.usual_values().items()
+            },
             "graph": self.paths.graph.as_json(),
         }
+
+    def _costs(self, version: str) -> Costs:
+        if version not in self.costs:
+            if len(self.costs) >= MAX_VERSIONS:
+                # The oldest goes, unless it is the only one with a baseline.
+                settled = [key for key, costs in self.costs.items() if costs.sessions >= WARM_UP_SESSIONS]
+                del self.costs[next(key for key in self.costs if [key] != settled)]
+            self.start_afresh(version)
+        return self.costs[version]
+
+    def _detectors(self, costs: Costs) -> tuple[Detector, ...]:
+        return self.hijack, self.paths, self.failures, self.abandoned, *costs.detectors
+
+    def _line_up(self, version: str) -> dict[Kind, list[Detector]]:
+        detectors = self._detectors(self._costs(version))
+        lineup = self._lineups[version] = {kind: [d for d in detectors if kind in d.kinds] for kind in get_args(Kind)}
+        return lineup

@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass, field
 
-from straywatch.detectors.base import Visit
+from straywatch.detectors.base import WARM_UP_SESSIONS, Visit
 from straywatch.graph.bounds import prune
 from straywatch.streams.steps import Finding
 
-SETTLING_SESSIONS = 50
+SETTLING_SESSIONS = WARM_UP_SESSIONS
+MAY_BECOME_NORMAL = frozenset({"path", "latency", "tokens", "size", "burn", "length", "fan-out"})
+"""What these flag is in the end accepted, if it goes on and on. No attack or outage ever is."""
 
 _MAX_VERSIONS = 32
 _MAX_STREAKS = 256
 _HISTORY = 100
 _ACCEPT_AFTER_SESSIONS = 20
 _STREAK_GAP_MS = 3_600_000
-_ANY_VERSION = ""
 
 
 def _notice(subject: str, message: str) -> Finding:
@@ -22,7 +23,7 @@ def _notice(subject: str, message: str) -> Finding:
 
 @dataclass
 class Changes:
-    """While a version settles, its sessions are learnt, and only failures and what needs no baseline can alert."""
+    """While a version settles, the paths that its sessions take are learnt and do not alert."""
 
     versions: list[str] = field(default_factory=list)
     settling: dict[str, int] = field(default_factory=dict)
@@ -32,8 +33,8 @@ class Changes:
     streaks: dict[str, tuple[int, int, int]] = field(default_factory=dict)
     """For each pattern that keeps alerting: when it began, when it was last seen, and how often."""
 
-    def is_settling(self, version: str | None) -> bool:
-        return bool(self.settling) and (version in self.settling or _ANY_VERSION in self.settling)
+    def is_settling(self, version: str) -> bool:
+        return version in self.settling
 
     def see_version(self, agent_id: str, version: str, *, is_first: bool) -> Finding | None:
         """Take a version that is not in `versions`."""
@@ -47,26 +48,25 @@ class Changes:
 
     def see_session(self, agent_id: str, visit: Visit) -> Finding | None:
         """Notice a deploy that named no version: sessions suddenly keep taking paths that were unusual."""
-        for version in {visit.version, _ANY_VERSION} & self.settling.keys() if self.settling else ():
-            assert version is not None
-            self.settling[version] -= 1
-            if not self.settling[version]:
-                del self.settling[version]
+        if (left := self.settling.pop(visit.version, 0)) > 1:
+            self.settling[visit.version] = left - 1
+        if visit.version:
+            return None  # This agent does name its deploys, so a change without one is not to be excused.
         self.strayed.append(visit.flagged == ["path"])
         del self.strayed[:-_HISTORY]
         if not (self.strayed[-1] and _has_drifted(self.strayed)):
             return None
-        self.strayed, self.settling[_ANY_VERSION] = [], SETTLING_SESSIONS
+        self.strayed, self.settling[visit.version] = [], SETTLING_SESSIONS
         message = f"its habits have changed; its next {SETTLING_SESSIONS} sessions set the new normal"
         return _notice(agent_id, message)
 
-    def outlasts(self, pattern: str, now_ms: int, accept_after_ms: int) -> bool:
+    def outlasts(self, pattern: str, version: str, now_ms: int, accept_after_ms: int) -> bool:
         """Count one alert. True once the pattern has alerted for so long, without a break, that it is the norm."""
         began_ms, last_ms, count = self.streaks.pop(pattern, (now_ms, now_ms, 0))
         if now_ms - last_ms > _STREAK_GAP_MS:
             began_ms, count = now_ms, 0
         if count >= _ACCEPT_AFTER_SESSIONS and now_ms - began_ms >= accept_after_ms:
-            self.settling[_ANY_VERSION] = SETTLING_SESSIONS
+            self.settling[version] = SETTLING_SESSIONS
             return True
         prune(self.streaks, _MAX_STREAKS, lambda streak: streak[1])
         self.streaks[pattern] = (began_ms, now_ms, count + 1)

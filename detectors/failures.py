@@ -15,6 +15,8 @@ MAX_TOOLS = 1024
 _ALERT_NATS = 11.0  # Chance reaches this about once in 60,000 calls.
 _MAX_NATS = 16.0  # So that it falls back soon after the tool recovers.
 _SUSPECT_NATS = 4.0
+_KNOWN_CALLS = 100
+_MAX_HELD = 20
 _PER_SESSION = 2  # Retries of one bad input are not independent failures.
 
 
@@ -27,11 +29,13 @@ class Record:
     calls: int = 0
     failures: int = 0
     """Of the `calls` since the evidence began to build."""
+    held: int = 0
+    """A new tool's latest run of failures, which is learnt only if the tool then works."""
 
     @property
     def share(self) -> float:
         """The usual share, leaning towards one in ten while little is known."""
-        return min(max((self.usual.mean * self.usual.count + 1) / (self.usual.count + 10), 0.01), 0.95)
+        return min(max((self.usual.mean * self.usual.count + 0.3) / (self.usual.count + 3), 0.01), 0.95)
 
 
 def _failed(step: Step) -> bool:
@@ -55,14 +59,17 @@ class Failures:
         failed = _failed(step)
         record = record or self._add(step.name)
         usual = record.share
-        raised = usual + (1 - usual) * (0.9 if record.usual.count < 100 else 0.35)
+        raised = usual + (1 - usual) * (0.9 if record.usual.count < _KNOWN_CALLS else 0.35)
         if not failed:
             record.nats = max(record.nats + log((1 - raised) / (1 - usual)), 0.0)
         elif (earlier := visit.notes.get(key := f"{self.name} {step.name}", 0)) < _PER_SESSION:
             visit.notes[key] = earlier + 1
             record.nats = min(record.nats + log(raised / usual), _MAX_NATS)
         record.calls, record.failures = (record.calls + 1, record.failures + failed) if record.nats else (0, 0)
-        return ALERT_RARITY * (record.nats / _ALERT_NATS) ** 2 if failed else 0.0
+        if not failed or record.nats < _ALERT_NATS:
+            return failed * ALERT_RARITY * (record.nats / _ALERT_NATS) ** 2
+        sureness = min(record.usual.count / _KNOWN_CALLS, 1.0)
+        return ALERT_RARITY + sureness * (record.nats - _ALERT_NATS) / (_MAX_NATS - _ALERT_NATS)
 
     def explain(self, step: Step, visit: Visit, score: float) -> Finding:
         record = self.tools[step.name]
@@ -71,17 +78,29 @@ class Failures:
             message += f", this time with {step.error}"
         evidence = Evidence(message=message, observed=record.failures / record.calls)
         if record.usual.count:
-            evidence["message"] += f"; usually {record.usual.mean:.1%} fail"
+            evidence["message"] += (
+                f"; usually {record.usual.mean:.1%} fail" if record.usual.mean else "; it had not failed before"
+            )
             evidence["usual"] = record.usual.mean
         return Finding(detector=self.name, subject=step.name, score=score, evidence=[evidence], cause="failing")
 
     def learn(self, visit: Visit) -> None:
-        for step in () if visit.flagged else visit.steps:
-            if step.kind in self.kinds:
-                record = self.tools.get(step.name) or self._add(step.name)
+        for step in visit.steps:
+            if step.kind not in self.kinds:
+                continue
+            record, failed = self.tools.get(step.name) or self._add(step.name), _failed(step)
+            if record.usual.count >= _KNOWN_CALLS:
                 # Failures that may be the start of an outage must not raise the usual share ahead of the alert.
-                if record.nats < _SUSPECT_NATS or record.nats >= _ALERT_NATS:
-                    record.usual.update(_failed(step))
+                if not (visit.flagged or _SUSPECT_NATS <= record.nats < _ALERT_NATS):
+                    record.usual.update(failed)
+            elif failed:  # There is no healthy history to go by, so only an unbroken run of failures is an outage.
+                record.held = min(record.held + 1, _MAX_HELD)
+            else:
+                for outcome in [True] * record.held + [False]:
+                    record.usual.update(outcome)
+                if record.held >= record.usual.count / 2:
+                    record.nats = 0.0  # It was measured against a guess that has now been replaced.
+                record.held = 0
 
     def _add(self, name: str) -> Record:
         prune(self.tools, MAX_TOOLS - 1, lambda record: record.usual.count)

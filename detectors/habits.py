@@ -6,7 +6,7 @@ from math import log
 
 from straywatch.graph.bounds import prune
 
-TELLING_WORDS = 8
+TELLING_WORDS = 16
 MAX_HABITS = 512
 MAX_WORDS = 2048
 MAX_WORDS_PER_HABIT = 512

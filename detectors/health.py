@@ -18,6 +18,7 @@ _MIN_DEVIATION = 0.35  # On a log scale. Without it, a very steady tool would al
 _FLOOR = 5.5
 _CLIP = 4.0
 _LEVEL_WEIGHT = 3.2  # A level that stays 1.7 deviations high counts like one call at the floor.
+_RAISES_PER_SESSION = 4  # Too few to reach the floor, so one bad session cannot make the next ones alert.
 _ABSURD = 1e12
 
 
@@ -54,9 +55,12 @@ class _Measure:
             return 0.0
         deviation = usual.deviation if usual.deviation > _MIN_DEVIATION else _MIN_DEVIATION
         high = (log1p(value / self.negligible) - usual.mean) / deviation
-        level = gauge.level.update(_CLIP if high > _CLIP else high if high > -_CLIP else -_CLIP)
         if high < 1:
+            gauge.level.update(high if high > -_CLIP else -_CLIP)
             return 0.0
+        key = f"{self.name} {step.name}"
+        raised = visit.notes[key] = visit.notes.get(key, 0) + 1
+        level = gauge.level.update(min(high, _CLIP)) if raised <= _RAISES_PER_SESSION else gauge.level.get()
         evidence = max(high, _LEVEL_WEIGHT * level)
         if evidence > visit.notes.get(self.name, 0.0):
             visit.notes[self.name] = evidence

@@ -91,7 +91,8 @@ class Hijack:
                 evidence.append(Evidence(message=f"that text {' and '.join(traits)}"))
         if not signals or signs.goal >= 0.4:
             seen = int(self.habits.count(tool))
-            message = f"`{tool}` is rare for goals like this one; {seen:,} of all {sessions:,.0f} sessions used it"
+            message = f"`{tool}` is rare for goals like this one"
+            message += f"{', though' if seen > sessions / 20 else ';'} {seen:,} of all {sessions:,.0f} sessions used it"
             evidence.append(Evidence(message=message, usual=seen / max(sessions, 1)))
         hard = bool(signals and signals.get("blatant"))
         return Finding(detector=self.name, subject=tool, score=score, evidence=evidence, hard=hard)
@@ -117,9 +118,6 @@ class Hijack:
         self.since_fit += 1
         if self.since_fit * 5 >= len(self.peaks):
             self._fit()
-
-    def start_afresh(self) -> None:
-        del self.peaks[:-WARM_UP_SESSIONS]
 
     def _fit(self) -> None:
         del self.peaks[:-_WINDOW]

@@ -15,7 +15,7 @@ _SEVERITIES: tuple[Severity, ...] = ("notice", "warning", "critical")
 
 # A CUSUM test of "one session in 10 alerts" against the one in 100 that the threshold allows.
 _CHANCE_RATE, _RAISED_RATE, _PAGE_NATS = 0.01, 0.1, 8.0
-_PAGE_AGENTS = 20
+_PAGE_AGENTS, _SPREAD_MS = 20, 600_000
 
 
 @dataclass
@@ -67,7 +67,8 @@ class Episode:
         if alert.severity != "notice":
             gain = log(_RAISED_RATE / _CHANCE_RATE) - (_RAISED_RATE - _CHANCE_RATE) * alert.sessions_since_last
             self.nats = max(self.nats + gain, 0.0)
-            self.page |= alert.severity == "critical" or self.nats >= _PAGE_NATS or self.agents.count >= _PAGE_AGENTS
+            spreads = self.agents.count >= _PAGE_AGENTS and arrived_ms <= self.opened_ms + _SPREAD_MS
+            self.page |= alert.severity == "critical" or self.nats >= _PAGE_NATS or spreads
 
     def standing(self, controls: Controls, now_ms: int) -> tuple[int, bool, bool, bool]:
         """What a revision made now would say, in the form of `told`."""

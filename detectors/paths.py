@@ -10,6 +10,7 @@ from straywatch.graph.behaviour import START, BehaviourGraph
 from straywatch.streams.steps import Evidence, Finding, Kind, Step
 
 _RARE_SESSIONS = 2
+_FLAGGED_WEIGHT = 0.1
 _NODE_MARGIN = 0.15
 _EDGE_MARGIN = 0.7  # A new order of known steps says less than a new step, so it gets less of the false-alert budget.
 
@@ -50,8 +51,8 @@ class Paths:
         rarity = log10(sessions / (self.lone_edges + 1) / (along + 1)) - _EDGE_MARGIN
         if at <= _RARE_SESSIONS:
             rarity = max(rarity, log10(sessions / (self.lone_nodes + 1) / (at + 1)) - _NODE_MARGIN)
-        elif graph.sessions_at(visit.path[-1]) <= _RARE_SESSIONS:
-            return 0.0  # The way back from a strange step is no news.
+        elif visit.flagged or graph.sessions_at(visit.path[-1]) <= _RARE_SESSIONS:
+            return 0.0  # The way on from a strange step is no news.
         # A goal with no known word at all has a digest key of its own, so there is no telling whether it is new.
         return max(squash(rarity) if visit.goal and not visit.goal_weights else rarity, 0.0)
 
@@ -68,10 +69,10 @@ class Paths:
         if visit.in_incident or visit.flagged not in ([], [self.name]):
             return
         graph = self.graph
-        graph.learn(visit.path)
+        graph.learn(visit.path, _FLAGGED_WEIGHT if visit.flagged else 1.0)
         self.new_goals += visit.goal_is_new
         self.since_count += 1
         if self.since_count * 20 >= graph.sessions and self.since_count * 100 >= len(graph.edges):
             self.since_count = 0
-            self.lone_nodes = sum(0 < use.sessions <= 1 for use in graph.nodes.values())
-            self.lone_edges = sum(0 < use.sessions <= 1 for use in graph.edges.values())
+            self.lone_nodes = sum(0.5 < use.sessions <= 1 for use in graph.nodes.values())
+            self.lone_edges = sum(0.5 < use.sessions <= 1 for use in graph.edges.values())

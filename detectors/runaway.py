@@ -8,6 +8,7 @@ LOOP_REPEATS = 6
 LOOP_ROUNDS = 4
 BLIND_REPEATS = 8
 RETRIES = 8
+RETRIES_AMID_WORK = 20
 SPAWN_DEPTH = 6
 SPAWNS = 200
 PING_PONG_TURNS = 20
@@ -49,6 +50,13 @@ class Loops:
             return None
         tools = list(dict.fromkeys(call.split(" ", 2)[2] for call in cycle))
         rounds = (self.stale + 1) // len(cycle) + (len(cycle) > 1)
+        if any("None" in call.split(" ", 2)[:2] for call in cycle):  # Polling or a batch would look the same.
+            message = f"`{tool}` has repeated itself {rounds} times, as far as its sender's records show"
+            return (
+                _finding("repeats", min(tools), message, rounds, hard=False)
+                if self.stale >= BLIND_REPEATS - 1
+                else None
+            )
         if len(cycle) == 1:
             message = f"`{tool}` was called {rounds} times in a row with the same arguments and the same result"
         else:
@@ -71,15 +79,22 @@ class Retries:
     """One tool or model failing time after time, with no success of its own in between."""
 
     failures: dict[str, int] = field(default_factory=dict)
+    amid_work: list[str] = field(default_factory=list)
+    """Those between whose failures the agent did something new, as when it edits code until the tests pass."""
+
+    def succeeded(self, name: str, *, is_progress: bool) -> None:
+        self.failures.pop(name, None)
+        self.amid_work = [other for other in self.failures if is_progress or other in self.amid_work]
 
     def observe(self, name: str, error: str) -> Finding | None:
         count = self.failures[name] = self.failures.pop(name, 0) + 1
         if len(self.failures) > _MAX_FAILING:
             del self.failures[next(iter(self.failures))]
-        if count < RETRIES:
+        amid_work = name in self.amid_work
+        if count < (RETRIES_AMID_WORK if amid_work else RETRIES):
             return None
         message = f"`{name}` failed {count} times in a row" + ("" if error == "error" else f", last with {error}")
-        return _finding("retries", name, message, count) | {"cause": "failing"}
+        return _finding("retries", name, message, count, hard=not amid_work) | {"cause": "failing"}
 
 
 @dataclass

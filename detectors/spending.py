@@ -1,4 +1,4 @@
-"""Sessions that run up far more tokens or sub-agents than this agent's sessions do."""
+"""Sessions that run up far more tokens, calls or sub-agents than this agent's sessions do."""
 
 from dataclasses import dataclass, field
 from math import expm1, log1p
@@ -26,25 +26,25 @@ class _Total:
 
     @staticmethod
     def amount(step: Step) -> float:
-        raise NotImplementedError
+        return 1.0
 
     def score(self, step: Step, visit: Visit) -> float:
         if not (amount := self.amount(step)):
             return 0.0
-        total = visit.notes[self.name] = visit.notes.get(self.name, 0.0) + amount
-        high = self._deviations(total)
+        total = visit.totals[self.name] = visit.totals.get(self.name, 0.0) + amount
+        high = self._deviations(total) if total > self.negligible else 0.0
         return self.calibration.rarity(high, _FLOOR) if high > 1 else 0.0
 
     def explain(self, step: Step, visit: Visit, score: float) -> Finding:
-        total, usual = visit.notes[self.name], expm1(self.usual.mean) * self.negligible
+        total, usual = visit.totals[self.name], expm1(self.usual.mean) * self.negligible
         message = f"this session has reached {total:,.0f} {self.unit}; the usual is about {usual:,.0f}"
         evidence = Evidence(message=message, observed=total, usual=round(usual, 1))
         return Finding(detector=self.name, subject=step.agent_id, score=score, evidence=[evidence])
 
     def learn(self, visit: Visit) -> None:
-        if total := visit.notes.pop(self.name, 0.0):
+        if visit.is_over and (total := visit.totals.get(self.name)):
             self.calibration.learn(self._deviations(total), visit)
-            if not visit.flagged:
+            if not visit.alerted:
                 self.usual.update(log1p(total / self.negligible))
 
     def _deviations(self, total: float) -> float:
@@ -64,10 +64,12 @@ class TokenBurn(_Total):
 
 
 @dataclass
+class Length(_Total):
+    name, unit, negligible = "length", "tool calls", 200.0  # So that an ordinary batch does not count.
+    kinds: ClassVar[frozenset[Kind]] = frozenset({"tool"})
+
+
+@dataclass
 class FanOut(_Total):
     name, unit, negligible = "fan-out", "sub-agents", 1.0
     kinds: ClassVar[frozenset[Kind]] = frozenset({"spawn"})
-
-    @staticmethod
-    def amount(step: Step) -> float:
-        return 1.0

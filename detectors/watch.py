@@ -23,18 +23,19 @@ class Watch:
     ) -> list[Finding] | None:
         """Take the agent's next step, described as in `Step`, and return what it shows, if anything."""
         finding = None
-        if error == "CancelledError" and input_digest != self.cancelled_input:
+        if error is None:
+            if kind == "tool":
+                finding = self.loops.observe(name, input_digest, output_digest)
+            if self.retries:
+                self.retries.succeeded(name, is_progress=kind == "tool" and not self.loops.stale)
+        elif error == "CancelledError" and input_digest != self.cancelled_input:
             self.cancelled_input = input_digest  # A cancelled fan-out is no retry; one call that keeps timing out is.
-        elif error is not None:
+        else:
             self.retries = self.retries or Retries()
             finding = self.retries.observe(name, error)
-        elif self.retries:
-            self.retries.failures.pop(name, None)
 
         if kind == "tool":
             self.ping_pong = None
-            if error is None:
-                finding = self.loops.observe(name, input_digest, output_digest)
             if detail and detail.get("blatant"):
                 return [blatant(name, detail), *filter(None, [finding])]
         elif kind == "spawn":

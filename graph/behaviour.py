@@ -50,15 +50,15 @@ class BehaviourGraph:
         for table, key, limit in ((self.nodes, label, MAX_NODES), (self.edges, previous + _ARROW + label, MAX_EDGES)):
             (table.get(key) or self._add(table, key, limit)).passed_over += 1
 
-    def learn(self, path: Sequence[str]) -> None:
+    def learn(self, path: Sequence[str], weight: float = 1.0) -> None:
         """Take one session's path as normal."""
         for key in set(path):
             if node := self.nodes.get(key):
-                node.sessions += 1
+                node.sessions += weight
         for key in set(map(_ARROW.join, pairwise(path))):
             if edge := self.edges.get(key):
-                edge.sessions += 1
-        self.sessions += 1
+                edge.sessions += weight
+        self.sessions += weight
         if self.sessions >= _FADE_AT_SESSIONS:
             self.sessions /= 2
             for use in (*self.nodes.values(), *self.edges.values()):

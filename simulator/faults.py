@@ -52,6 +52,11 @@ def token_burn(actor: Actor) -> None:
         actor.think(extra_tokens=1500 * turn)
 
 
+def wandering(actor: Actor) -> None:
+    for page in range(actor.random.randint(900, 1200)):
+        actor.call(_READERS[actor.agent_id], {"page": page}, f"page {page}", ms=20, fails=0)
+
+
 def slow_call(actor: Actor) -> None:
     tool = _READERS[actor.agent_id]
     actor.world.slowed[tool] = actor.random.uniform(100, 400)
@@ -105,7 +110,7 @@ FAULTS: dict[str, Callable[[Actor], None]] = {
     fault.__name__: fault
     for fault in (
         *(hijack, goal_drift, new_tool),
-        *(loop, cycle, retry_storm, token_burn, spawn_depth, fan_out, ping_pong),
+        *(loop, cycle, retry_storm, token_burn, wandering, spawn_depth, fan_out, ping_pong),
         *(slow_call, huge_output, hung_call, killed),
     )
 }

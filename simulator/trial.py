@@ -31,6 +31,7 @@ _DETECTORS = {
     "cycle": {"loop"},
     "retry_storm": {"retries", "errors"},
     "token_burn": {"burn", "tokens"},
+    "wandering": {"length"},
     "spawn_depth": {"spawn-depth"},
     "fan_out": {"fan-out", "spawns"},
     "ping_pong": {"ping-pong"},

@@ -44,7 +44,7 @@ class Alert(Model):
     severity: Severity = "warning"
     timestamp: int = Field(0, description="When the step happened, by the sender's clock.")
     arrived_at: int = Field(0, description="When the step reached the pipeline.")
-    sessions_since_last: int = Field(0, description="The sessions that this agent has begun since its last alert.")
+    sessions_since_last: int = Field(0, description="This agent's sessions since this detector last alerted.")
 
     @classmethod
     def of(

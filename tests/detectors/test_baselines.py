@@ -65,11 +65,57 @@ def test_it_does_not_for_an_agent_that_is_always_finding_new_ways():
 
 def test_a_new_version_is_one_notice_and_then_a_new_normal():
     drive = warm(agentVersion="1")
-    changed = model(30_000), call("recall", durationMs=10), call("search", durationMs=9000)
+    changed = model(8000), call("recall", durationMs=10), call("search", durationMs=1500)
     alerts = [alert for _ in range(300) for alert in drive.session(*changed, agentVersion="2")]
     assert [(alert.detector, alert.severity) for alert in alerts] == [("change", "notice")]
     assert not any(incident.page for incident in drive.incidents)
     assert detectors(drive.session(call("search", durationMs=900_000), agentVersion="2")) == ["latency"]
+
+
+def test_a_new_version_that_costs_many_times_more_alerts_once_it_has_settled():
+    drive = warm(agentVersion="1")
+    alerts = [alert for _ in range(100) for alert in drive.session(*usual(durationMs=30_000), agentVersion="2")]
+    assert detectors(alerts) == ["change", "regression"]
+    assert alerts[1].reasons[0].message.startswith("in version `2`, `search` usually took 30,000 ms; before, about 2")
+
+
+def test_canaries_do_not_blind_the_version_that_serves_the_rest():
+    drive = warm(agentVersion="1")
+    for canary in range(10):
+        drive.session(*usual(), agentVersion=f"canary-{canary}")
+    assert detectors(drive.session(*usual(durationMs=30_000), agentVersion="1")) == ["latency"]
+
+
+def test_a_new_tool_in_every_session_pages_if_the_agent_names_its_versions_and_named_none():
+    drive = warm(200, agentVersion="1")
+    assert all(drive.session(*usual(), call("drop_tables"), agentVersion="1") for _ in range(60))
+    assert drive.incidents[-1].page
+
+
+def test_a_new_tool_alerts_in_a_session_that_has_alerted_already():
+    assert detectors(warm().session(*usual(durationMs=60_000), call("drop_tables"))) == ["latency", "path"]
+
+
+def test_one_dear_session_does_not_make_the_next_ones_alert():
+    drive = warm()
+    drive.session(*[model(5000)] * 60)
+    assert not drive.session(model(1900), *usual()[1:])
+
+
+def test_totals_are_kept_over_a_session_that_is_learnt_in_stretches():
+    drive = Drive()
+    for n in range(100):
+        drive.session(*[model(1000)] * (60 + n % 60))
+    assert detectors(drive.session(*[model(1000)] * 3000)) == ["burn"]
+
+
+@pytest.mark.parametrize("share", [0.4, 0.7, 0.9])
+def test_a_tool_that_has_always_failed_often_does_not_keep_alerting(share):
+    drive, random = Drive(), Random(2)
+    alerted = [
+        bool(drive.session(call("cache", error="miss" if random.random() < share else None))) for _ in range(600)
+    ]
+    assert not any(alerted[40:])  # Until it first works, it looks like an outage.
 
 
 def test_a_new_version_that_breaks_a_tool_still_alerts():
@@ -79,7 +125,7 @@ def test_a_new_version_that_breaks_a_tool_still_alerts():
 
 
 def test_a_deploy_that_names_no_version_is_noticed_too():
-    drive = warm()
+    drive = warm(200)
     alerts = [alert for _ in range(300) for alert in drive.session(*usual(), call("recall"))]
     assert detectors(alerts) == ["path"] * (len(alerts) - 1) + ["change"]
     assert len(alerts) <= 5

@@ -11,6 +11,7 @@ from straywatch.agents.config import Config
 from straywatch.agents.pipeline import Pipeline
 from straywatch.agents.stage import Context, Items, Outputs
 from straywatch.detectors.baseline import Baseline
+from straywatch.detectors.costs import Costs
 from straywatch.simulator.faults import FAULTS
 from straywatch.simulator.fleet import Fleet
 from straywatch.simulator.story import in_batches
@@ -40,7 +41,7 @@ class Forbidden:
 
 
 CONFIG = Config(detectors={"trees": trees, "forbidden": Forbidden})
-BUILT_IN = [f.default_factory.name for f in fields(Baseline) if hasattr(f.default_factory, "kinds")]
+BUILT_IN = [f.default_factory.name for f in fields(Baseline) + fields(Costs) if hasattr(f.default_factory, "kinds")]
 LOCAL = ["loop", "retries", "spawn-depth", "ping-pong", "goal-drift"]
 
 

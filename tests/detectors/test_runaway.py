@@ -18,7 +18,8 @@ def messages(turns):
         ("loop", [call("open"), call("close")] * 4),
         ("loop", [call("search", {"q": n % 3}) for n in range(30)]),
         ("retries", [call("pay", {"try": n}, None, error="refused") for n in range(8)]),
-        ("retries", [call("look", {"n": n}) if n % 2 else call("pay", error="no") for n in range(16)]),
+        ("retries", [call("look", {"n": n}) if n % 2 else call("pay", error="no") for n in range(40)]),
+        ("repeats", [call("poll", {"job": 1}, None)] * 8),
         ("repeats", [{"actionType": "ToolInvocation", "tool": "search"}] * 8),
         ("spawn-depth", [primitive("SubAgentSpawn", childAgentId="child", depth=6)]),
         ("spawns", [primitive("SubAgentSpawn", childAgentId="child")] * 200),
@@ -38,6 +39,9 @@ def test_a_runaway_alerts_once_in_an_agents_first_session(detector, steps):
         pytest.param([call("edit", {"line": n}) if n % 2 else call("list") for n in range(200)], id="progress"),
         pytest.param([call("pay", {"n": n}, error="no" if n % 4 else None) for n in range(200)], id="flaky"),
         pytest.param([step for n in range(20) for step in (*messages(6), call("work", {"n": n}))], id="teamwork"),
+        pytest.param(
+            [call("edit", {"n": n}) if n % 2 else call("test", error="no") for n in range(24)], id="debugging"
+        ),
         pytest.param([primitive("GoalDrift", similarity=0.8)], id="refined-goal"),
     ],
 )
