@@ -36,10 +36,9 @@ def split(record: Json) -> tuple[Json, Json | None]:
             names |= _CHAIN.intersection(record)  # The hash covers these values, and cannot be checked without them.
     else:
         names = record.keys() - _PLAIN[model_of(record)]
-        if "data" not in names and (data := record.get("data")) and not data.keys() <= _PLAIN_DETAILS:
-            body, values = _part(record, names)
-            body["data"], values["data"] = _part(data, data.keys() - _PLAIN_DETAILS)[0], data
-            return body, values
+        if plain := _plain_parts(record, names):
+            body, values = _part(record, names | plain.keys())
+            return body | plain, values
     return _part(record, names) if names else (record, None)
 
 
@@ -65,6 +64,21 @@ def without_secrets(record: Json) -> Json:
     if is_opted_in(record):
         return body
     return body | {name: value for name, value in clean.items() if name not in _CHAIN}
+
+
+def _plain_parts(record: Json, unknown: Any) -> Json:
+    """What stays of the fields that mix names and values: a primitive's details, and validation paths and codes."""
+    plain: Json = {}
+    if "data" not in unknown and (data := record.get("data")) and not data.keys() <= _PLAIN_DETAILS:
+        plain["data"] = {name: value for name, value in data.items() if name in _PLAIN_DETAILS}
+    if type(issues := record.get("issues")) is list:
+        plain["issues"] = [_path_and_code(issue) for issue in issues if type(issue) is dict]
+    return plain
+
+
+def _path_and_code(issue: Json) -> Json:
+    path = [key for key in path if type(key) in (str, int)] if type(path := issue.get("path")) is list else []
+    return {"path": path, "code": code if type(code := issue.get("code")) is str else None}
 
 
 def _is_chained(record: Json) -> bool:

@@ -139,3 +139,12 @@ def test_the_facts_of_ended_runs_make_way_too_so_that_they_cannot_crowd_out_ever
         trim(api)
 
         assert [api.get(path).status_code for path in ("/sessions/new", "/runs/waits", "/runs/r0")] == [200, 200, 404]
+
+
+def test_of_another_senders_validation_issues_the_paths_and_codes_are_kept(api):
+    issues = [{"path": ["phone", 0], "code": "required", "message": "private", "received": "private"}, "private"]
+    api.send_records([ended("s") | {"type": "agent.action.rejected", "issues": issues}])
+
+    (event,) = api.items("/sessions/s/events")
+
+    assert event["record"]["issues"] == [{"path": ["phone", 0], "code": "required"}]
