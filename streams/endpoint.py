@@ -67,6 +67,8 @@ class Endpoint:
             why = printable(orjson.loads(body)["message"][:300])
         except (ValueError, LookupError, TypeError):
             why = "is it a Straywatch server?"
+        if status == 401 and not self.api_key:
+            why = "it needs an API key; set STRAYWATCH_API_KEY"
         return EndpointError(f"{self.url} answered {status}: {why}", status)
 
     def get(self, *path: str, **query: Any) -> Any:

@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Path, Query
 from pydantic import Field
 
+from straywatch.keys import PUBLIC_KEY
 from straywatch.server.api.common import Cursor, Limit, Time, found
 from straywatch.server.guard import requires
 from straywatch.server.hub import Hub, TheHub
@@ -15,7 +16,8 @@ from straywatch.streams.control import Acknowledge, Decision, Erase, Expect, Sil
 from straywatch.streams.incidents import Incident
 from straywatch.streams.records import Id, Name
 
-router = APIRouter(tags=["Incidents"], dependencies=[requires("read")])
+# FastAPI reads a declared body before it checks the key.
+router = APIRouter(tags=["Incidents"], dependencies=[requires("read")], max_body_size=16 * 1024)
 admin = APIRouter(tags=["Administration"], dependencies=[requires("admin")])
 
 _AgentId = Annotated[Id | None, Query(alias="agentId")]
@@ -119,7 +121,7 @@ async def erase_values(hub: TheHub, session_id: Id) -> None:
 
 
 @admin.put("/trusted-keys/{public_key:id}", status_code=204)
-async def trust(hub: TheHub, public_key: Id) -> None:
+async def trust(hub: TheHub, public_key: Annotated[str, Path(pattern=f"^{PUBLIC_KEY.pattern}$")]) -> None:
     """Trust the chains that this Ed25519 key seals."""
     await hub.backend.decide(Trust(public_key=public_key, at=hub.settings.clock()))
 

@@ -158,7 +158,7 @@ def _in_senders_order(rows: list[Json]) -> list[Json]:
     for place, row in enumerate(rows):
         record = row["record"]
         if record.get("producer"):
-            lane, rank = ("chain", record["producer"]), record.get("chainSeq", 0)
+            lane, rank = ("chain", str(record["producer"])), record.get("chainSeq", 0)
         elif "seq" in record and "runId" in record:
             lane, rank = ("run", str(record["runId"])), record["seq"]
         else:

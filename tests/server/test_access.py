@@ -129,3 +129,22 @@ def test_signing_in_gives_a_cookie_that_other_sites_cannot_use(api, api_keys):
         assert browser.get("/sessions", headers={"Sec-Fetch-Site": "same-site"}).status_code == 403
         browser.delete("/access")
         assert browser.get("/sessions").status_code == 401
+
+
+def test_a_stranger_cannot_make_the_server_hold_a_large_body(api, api_keys):
+    api_keys("create", "agents")
+    headers = {"Content-Type": "application/json"}
+
+    replies = [api.post("/incidents/i/silence", content=iter([b" " * n, b"{}"]), headers=headers) for n in (9, 50_000)]
+
+    assert [reply.status_code for reply in replies] == [401, 413]
+
+
+def test_a_command_without_a_key_says_where_it_goes(api, api_keys, command):
+    api_keys("create", "agents")
+
+    assert "set STRAYWATCH_API_KEY" in command("alerts", "--endpoint", api.url, exit_code=1)
+
+
+def test_a_mistyped_signing_key_is_refused_because_trusting_it_would_leave_every_chain_untrusted(api):
+    assert [api.put(f"/trusted-keys/{key}").status_code for key in ("AB" * 32, "ab" * 31, "ab" * 32)] == [422, 422, 204]

@@ -120,16 +120,18 @@ _JSON = st.recursive(
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["nodeId", "inputTokens"]), inner),
     max_leaves=3,
 )  # fmt: skip
+_SEAL = {"producer": "p", "chainSeq": 0, "head": "h", "proof": [], "publicKey": "k", "signature": "s"}
 _BASES = [
     call("s", 1),
     *(call("s", 1, actionType=None) | {"type": kind} for kind in ("llm.call.completed", "session.started")),
     call("s", 1, actionType=None, type="otlp.span", role="tool"),
     call("s", 1, actionType=None, type="RUN_STARTED", runId="r", seq=1),
     call("s", 1, actionType=None, type="ToolInvocation", data={"tool": "t"}),
+    call("s", 1, actionType=None, type="chain.sealed", seal=_SEAL, producer=["p"], hash="h"),
 ]
 _FIELDS = (
-    "sessionId agentId nodeId timestamp producer chainSeq valuesHash durationMs usage data callId runId seq type error "
-    "conversationId parentSessionId invariance named tool signals"
+    "sessionId agentId nodeId timestamp producer hash chainSeq valuesHash durationMs usage data callId runId seq "
+    "type error conversationId parentSessionId invariance issues named tool signals"
 )
 
 
