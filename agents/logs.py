@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from datetime import UTC, datetime
+from traceback import walk_tb
 from typing import Any
 
 import orjson
@@ -38,6 +39,8 @@ def configure(log_format: str) -> None:
 
 
 def _unless_from_kafka(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """One failure fails every send under way, and the worker has already reported the first."""
-    if not isinstance(context.get("exception"), KafkaError):
+    """One failure fails every send under way and trips up aiokafka's own tasks. The worker has reported the first."""
+    error = context.get("exception")
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error and error.__traceback__)]
+    if not isinstance(error, KafkaError) and not (modules and modules[-1].startswith("aiokafka.")):
         loop.default_exception_handler(context)

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import TopicAlreadyExistsError, for_code
+from aiokafka.errors import KafkaConnectionError, NodeNotReadyError, TopicAlreadyExistsError, for_code
 
 from straywatch.streams import kafka
 from straywatch.streams.cluster import Cluster, ClusterError
@@ -28,17 +29,28 @@ async def ensure_topics(cluster: Cluster, partitions: int | None = None, replica
     async with kafka.connected(new_admin(cluster), cluster) as admin:
         with kafka.explained(cluster, "set up the topics"):
             async with asyncio.timeout(kafka.STALL_TIMEOUT_S):
-                replication = replication or min(3, len((await kafka.describe(admin, [])).brokers()))
-                # Traces come first, so that processes which start together agree on the count.
-                counts = await _create(admin, cluster, [Topic.TRACES], partitions or DEFAULT_PARTITIONS, replication)
-                count = counts[Topic.TRACES]
-                counts = await _create(admin, cluster, list(Topic), count, replication)
-                configs = await _configs(admin, cluster)
+                counts, configs = await _set_up(admin, cluster, partitions or DEFAULT_PARTITIONS, replication)
+    count = counts[Topic.TRACES]
     if partitions and partitions != count:
         logger.warning("%s already has %d partitions, so that count stands", cluster.name(Topic.TRACES), count)
     if problems := [p for topic in Topic for p in _check(cluster, topic, counts[topic], count, configs.get(topic, {}))]:
         raise ClusterError("; ".join(problems))
     return count
+
+
+async def _set_up(
+    admin: AIOKafkaAdminClient, cluster: Cluster, partitions: int, replication: int | None
+) -> tuple[dict[Topic, int], dict[Topic, dict[str, str]]]:
+    while True:
+        with suppress(
+            NodeNotReadyError, KafkaConnectionError
+        ):  # aiokafka picks any broker, even one that has just died.
+            copies = replication or min(3, len((await kafka.describe(admin, [])).brokers()))
+            # Traces come first, so that processes which start together agree on the count.
+            counts = await _create(admin, cluster, [Topic.TRACES], partitions, copies)
+            counts = await _create(admin, cluster, list(Topic), counts[Topic.TRACES], copies)
+            return counts, await _configs(admin, cluster)
+        await asyncio.sleep(0.2)
 
 
 async def _create(

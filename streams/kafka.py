@@ -169,7 +169,7 @@ async def read(
                 if left and loop.time() - progress_at > STALL_TIMEOUT_S:
                     raise TimeoutError(f"Kafka sent nothing for {STALL_TIMEOUT_S} s")
     finally:
-        reader.unsubscribe()
+        reader.pause(*reader.assignment())  # `unsubscribe` would fetch the metadata of every topic in the cluster.
 
 
 async def read_topics(
