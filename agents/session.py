@@ -171,9 +171,10 @@ class Session:
         tokens_in, tokens_out = (usage.input_tokens, usage.output_tokens) if (usage := call.usage) else (0, 0)
         input_digest, output_digest, size = call.input_digest, call.output_digest, call.output_size
         detail: Any = call.signals
-        if kind == "tool" and input_digest is None:  # The sender left it to us to read the values, if it sent any.
+        # The sender left it to us to read the values, if it sent any. A server that scrubs them adds only a digest.
+        if kind == "tool" and (input_digest is None or (call.input is not None and not call.producer)):
             provenance = track.provenance = track.provenance or Provenance()
-            if call.input is not None:
+            if input_digest is None and call.input is not None:
                 input_digest = xxh3_64_hexdigest(orjson.dumps(call.input, option=orjson.OPT_SORT_KEYS))
             detail = provenance.signals(name, call.input)
             if call.output is not None:

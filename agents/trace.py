@@ -23,7 +23,9 @@ MAX_RELEASED = 1024
 _LATEST_MS = 2**47
 _QUICKEST_CALL_MS = 50  # A missing part holds a model call, so a shorter silence is only a slow start.
 _CALLS = {"tool": "capability", "model": "llm.call"}
-_OF_A_CALL = ("tool", "model", "durationMs", "usage", "input", "output", "outputSize", "errorType", "parentNodeId")
+_OF_A_CALL = (
+    "tool", "model", "durationMs", "usage", "input", "inputDigest", "output", "outputSize", "errorType", "parentNodeId",
+)  # fmt: skip
 
 
 @dataclass

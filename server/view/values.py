@@ -1,5 +1,7 @@
 """Tells a record's values from the rest of it."""
 
+import hmac
+import os
 from typing import Any, get_args
 
 import orjson
@@ -20,6 +22,7 @@ _PLAIN = {model: (_fields(model) - VALUE_FIELDS) | _OF_ANY_RECORD for model in (
 _WORDED = frozenset({"tool", "errorType", "code", "data"})  # Names that a sender may have built from its values.
 _PLAIN_DETAILS = _fields(Details)
 _CHAIN = _fields(Chained)
+_DIGEST_KEY = os.environ.get("STRAYWATCH_DIGEST_KEY", "").strip().encode() or os.urandom(32)
 
 
 def split(record: Json) -> tuple[Json, Json | None]:
@@ -63,6 +66,11 @@ def without_secrets(record: Json) -> Json:
         return record
     if is_opted_in(record):
         return body
+    # Calls that differ only in a secret would now pass for a loop. A record with no id is told from a repeat by all
+    # that it says, so it gets nothing that depends on this process.
+    if clean.get("input") != values.get("input") and ("actionType" in record or record.get("callId") or "role" in body):
+        data = orjson.dumps(values["input"], option=orjson.OPT_SORT_KEYS)
+        body.setdefault("inputDigest", hmac.digest(_DIGEST_KEY, data, "sha256")[:8].hex())
     return body | {name: value for name, value in clean.items() if name not in _CHAIN}
 
 

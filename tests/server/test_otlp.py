@@ -68,6 +68,15 @@ def test_a_resend_that_ends_in_a_repeat_does_not_hold_up_its_new_spans(api):
     assert reading(api) == EXPECTED
 
 
+@pytest.mark.parametrize(("tokens", "alerts"), [("abcdefghij", 0), ("a" * 10, 1)], ids=["batch work", "loop"])
+def test_calls_that_differ_only_in_a_secret_still_differ_once_it_is_scrubbed(api, tokens, alerts):
+    calls = [otlp.tool("push", {"device_token": token}, "sent", by="planner") for token in tokens]
+
+    export(api, as_json([span(2 + n, 1, call, at=n) for n, call in enumerate(calls)])).raise_for_status()
+
+    assert [alert["detector"] for alert in api.items("/alerts")] == ["loop"] * alerts
+
+
 def test_plain_web_traffic_is_no_session(api):
     export(api, as_json([span(1, 0, {"http.request.method": "GET"})])).raise_for_status()
 
