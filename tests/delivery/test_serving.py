@@ -87,11 +87,12 @@ def test_incidents_are_routed_by_severity_and_by_any_of_their_agents(tmp_path, l
     config = sending_to(
         pager=pager.webhook(), chat=chat.webhook(severity="warning"), billing=billing.webhook(agents=["billing-*"])
     )
-    with serving(tmp_path, config=config) as api:
+    with serving(tmp_path, config=config, clock=(clock := Clock())) as api:
         show(api, incident("mild", severity="warning", page=False), incident("slight", severity="notice", page=False))
         show(api, incident("taken", acknowledged=True), incident("theirs"))
         agents = [*(f"agent-{number}" for number in range(50)), "billing-eu"]
         api.send_records([record for agent in agents for record in looping_session(agent, "wide", agent)])
+        clock.ahead_ms += 6000  # An incident that has only grown is revised every few seconds.
         eventually(lambda: billing.told)
         subjects = [
             {subject for _, subject in settle(api, one, agent_ids=["billing-us"])} for one in (pager, chat, billing)
