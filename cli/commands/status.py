@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING
 import click
 
 from straywatch.cli import options
+from straywatch.streams.text import printable
 
 if TYPE_CHECKING:
     from straywatch.agents.status import Status
@@ -11,10 +12,19 @@ _LISTED = 20
 
 
 @click.command()
-@options.broker()
+@options.broker(required=False)
+@options.endpoint()
 @options.output_format
-def status(broker: str, output_format: str) -> None:
-    """Show owners, lag, totals, dead letters and warm-up. Exits 1 if no worker runs or data was lost."""
+def status(broker: str | None, endpoint: str | None, output_format: str) -> None:
+    """Show how the workers or a server stand: lag, totals, dead letters and warm-up. Exits 1 if there is a problem."""
+    broker, endpoint = options.one_source(broker, endpoint)
+    as_json = output_format == "jsonl"
+    if _show_workers(broker, as_json) if broker else _show_server(endpoint or "", as_json):
+        raise SystemExit(1)
+
+
+def _show_workers(broker: str, as_json: bool) -> list[str]:
+    """Returns the problems."""
     import asyncio
 
     from straywatch.agents.status import read_status
@@ -22,17 +32,43 @@ def status(broker: str, output_format: str) -> None:
     from straywatch.streams.cluster import Cluster
 
     found = asyncio.run(read_status(Cluster.from_environment(broker)))
-    if output_format == "jsonl":
+    if as_json:
         click.echo(codec.dumps(found))
     else:
         _print(found)
-    if found.problems:
-        raise SystemExit(1)
+    return found.problems
+
+
+def _show_server(url: str, as_json: bool) -> list[str]:
+    """Returns the problems."""
+    import orjson
+
+    from straywatch.streams.endpoint import Endpoint
+
+    server = Endpoint.from_environment(url)
+    found = server.get("status")
+    problems: list[str] = found["problems"]
+    if as_json:
+        click.echo(orjson.dumps(found))
+        return problems
+    lag_ms = found["pipelineLagMs"]
+    rows = {
+        "server": f"{found['version']}, {found['mode']}",
+        "detection lag": "not reported yet" if lag_ms is None else f"{lag_ms / 1000:,.1f} s",
+        "backlog": f"{found['backlog']:,}",
+        "dead letters": f"{found['deadLetters']:,}",
+        "store": f"{found['storeBytes'] / 2**20:,.1f} MiB",
+        "evicted": ", ".join(f"{count:,} {what}" for what, count in found["evicted"].items()) or "nothing",
+    }
+    for name, value in rows.items():
+        click.echo(printable(f"{name:<15} {value}"))
+    agents = list(server.items("agents", limit=1000))
+    _print_agents(len(agents), {one["agentId"]: one["warmUp"] for one in agents if one["warmingUp"]})
+    _print_problems(problems)
+    return problems
 
 
 def _print(found: "Status") -> None:
-    from straywatch.streams.text import printable
-
     width = max(map(len, ["owner", *found.workers]))
     topics = found.partitions[0].lag
     click.secho(f"partition  {'owner':<{width}}" + "".join(f"{f'{t} lag':>15}" for t in topics), bold=True)
@@ -50,11 +86,20 @@ def _print(found: "Status") -> None:
     # Of an agent's shards, the one that has learnt least speaks for it.
     ranked = sorted(found.agents, key=lambda agent: -agent.warm_up["sessions"])
     warming = {agent.agent_id: agent.warm_up for agent in ranked if agent.warming_up}
-    click.echo(f"\nAgents: {len({agent.agent_id for agent in found.agents}):,}, with {len(warming):,} warming up")
-    for agent_id, warm_up in list(warming.items())[:_LISTED]:
-        click.echo(printable(f"  {agent_id}: {warm_up['sessions']} of {warm_up['needed']} sessions learnt"))
-
+    _print_agents(len({agent.agent_id for agent in found.agents}), warming)
     for warning in found.warnings:
         click.secho(printable(f"Warning: {warning}"), fg="yellow")
-    for problem in found.problems:
-        click.secho(f"Problem: {problem}", fg="red", bold=True)
+    _print_problems(found.problems)
+
+
+def _print_agents(count: int, warming: dict[str, dict[str, int]]) -> None:
+    """An agent that the scoring stage has not reported yet has no figures."""
+    click.echo(f"\nAgents: {count:,}, with {len(warming):,} warming up")
+    for agent_id, warm_up in list(warming.items())[:_LISTED]:
+        learnt = f"{warm_up['sessions']} of {warm_up['needed']} sessions learnt" if warm_up else "new"
+        click.echo(printable(f"  {agent_id}: {learnt}"))
+
+
+def _print_problems(problems: list[str]) -> None:
+    for problem in problems:
+        click.secho(printable(f"Problem: {problem}"), fg="red", bold=True)

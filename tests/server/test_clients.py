@@ -145,6 +145,10 @@ def test_commands_read_from_a_server(tmp_path, command):
         assert command("graph", "--endpoint", api.url) == "researcher\n"
         assert "search  13\n  -> search  11" in command("graph", "researcher", "--endpoint", api.url)
         assert "no such agent" in command("graph", "nobody", "--endpoint", api.url, exit_code=1)
+        assert "researcher: 1 of 50 sessions learnt" in command("status", "--endpoint", api.url)
+        assert json.loads(command("status", "--endpoint", api.url, "--format", "jsonl"))["healthy"]
+        api.server.hub.checks.append(lambda: ["a receiver is failing"])
+        assert "Problem: a receiver is failing" in command("status", "--endpoint", api.url, exit_code=1)
     assert "cannot reach" in command("alerts", "--endpoint", api.url, exit_code=1)
 
 
