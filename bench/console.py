@@ -1,6 +1,6 @@
 """Times each view of the console in Chromium, over a large store.
 
-    uv run python bench/console.py [--data DIR] [--events N] [--screenshots DIR]
+    uv run python bench/console.py [--data DIR] [--events N] [--rebuild] [--screenshots DIR]
 
 The first run builds the store, which takes a minute or two. Later runs copy it. Each load is in a new browser
 profile with an empty cache, and is timed from the request to the frame that shows the view's content.
@@ -71,6 +71,7 @@ def measure(url: str, screenshots: Path | None) -> None:
                     page.goto(f"{url}/#/{address}", wait_until="commit")
                     usable.append(page.evaluate(PAINTED, selector))
                     if page.locator(".trends").count():
+                        page.evaluate("document.querySelector('.trends').scrollIntoView({ block: 'nearest' })")
                         charted.append(page.evaluate(PAINTED, CHARTS))
                     if name == "session":
                         note = f"  {page.evaluate(STEPPING):.0f} ms a key press"
@@ -85,12 +86,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, default=Path(tempfile.gettempdir()) / "straywatch-console-bench")
     parser.add_argument("--events", type=int, default=1_000_000)
+    parser.add_argument("--rebuild", action="store_true", help="Needed after a stored format has changed.")
     parser.add_argument("--screenshots", type=Path)
     arguments = parser.parse_args()
 
     built = arguments.data / str(arguments.events)
     with tempfile.TemporaryDirectory() as folder:
-        if not built.exists():
+        if arguments.rebuild or not built.exists():
+            shutil.rmtree(built, ignore_errors=True)
             print(f"Building {built}", flush=True)
             store.build(Settings(data=Path(folder)), arguments.events, END_MS)
             shutil.copytree(folder, built)

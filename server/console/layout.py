@@ -12,12 +12,13 @@ from straywatch.server.view.shapes import Shape
 from straywatch.streams.fields import Json
 
 MAX_NODES = 24
-MAX_EDGES = 48
+MAX_EDGES = 40
 
 _MAX_UNUSUAL = 8
 _MAX_LABEL_CHARS = 26
 # Pixels. Labels are set in a 12 px monospace font, so their width is known without measuring them.
 _CHAR_WIDTH, _PADDING, _HEIGHT = 7.3, 44, 30
+_ROOM = 900
 _POINTS_PER_INCH = 72
 
 _Point: TypeAlias = tuple[float, float]
@@ -42,23 +43,34 @@ class Drawing(Shape):
     nodes: list[Json]
     """Every node, drawn or not."""
     edge_count: int
+    """How many edges there are, or how many touch the focus."""
     size: _Point
     boxes: list[Box]
     curves: list[Curve]
 
 
 def draw(graph: Json, focus: str | None = None) -> Drawing:
-    """At most `MAX_NODES` and `MAX_EDGES`: what is unusual, then the busiest paths; or what touches `focus`."""
-    edges = sorted(_choose(graph["edges"], focus), key=_ends)
-    ids = sorted({end for edge in edges for end in _ends(edge)}, key=lambda node_id: (node_id != START, node_id))
+    """At most `MAX_NODES` and `MAX_EDGES`: what is unusual, then the busiest paths; or the busiest through `focus`."""
+    busiest = sorted(graph["edges"], key=lambda edge: -edge["count"])
+    edges = sorted(_around(busiest, focus) if focus else _choose(busiest), key=_ends)
+
+    def place(node_id: str, side: str) -> tuple[bool, str, str]:
+        """A step that comes both before and after the focus is drawn on each side."""
+        return node_id != START, node_id, side if focus and node_id != focus else ""
+
+    pairs = [(place(edge["from"], "before"), place(edge["to"], "after")) for edge in edges]
+    places = sorted({end for pair in pairs for end in pair})
+    ids = [node_id for _, node_id, _ in places]
     labels = [_label(node_id) for node_id in ids]
     widths = tuple(_PADDING + _CHAR_WIDTH * len(label) for label in labels)
-    links = tuple((ids.index(edge["from"]), ids.index(edge["to"]), edge["habit"] == "usual") for edge in edges)
-    size, centres, paths = _place(widths, links)
+    links = tuple((places.index(source), places.index(target)) for source, target in pairs)
+    downwards, across = (_place(widths, links, direction) for direction in ("TB", "LR"))
+    is_too_wide = downwards[0][0] > max(_ROOM, across[0][0])
+    size, centres, paths = across if focus or is_too_wide else downwards
     return Drawing(
         sessions=graph["sessions"],
         nodes=graph["nodes"],
-        edge_count=len(graph["edges"]),
+        edge_count=sum(not focus or focus in _ends(edge) for edge in busiest),
         size=size,
         boxes=[
             Box(id=node_id, label=label, centre=centre, size=(width, _HEIGHT))
@@ -78,8 +90,14 @@ def _label(node_id: str) -> str:
     return label if len(label) <= _MAX_LABEL_CHARS else label[: _MAX_LABEL_CHARS - 1] + "…"
 
 
-def _choose(edges: list[Json], focus: str | None) -> list[Json]:
-    busiest = sorted((e for e in edges if not focus or focus in _ends(e)), key=lambda edge: -edge["count"])
+def _around(busiest: list[Json], focus: str) -> list[Json]:
+    ranked = sorted(busiest, key=lambda edge: edge["habit"] != "new")
+    before = [edge for edge in ranked if edge["to"] == focus != edge["from"]]
+    after = [edge for edge in ranked if edge["from"] == focus]
+    return before[: MAX_NODES // 2 - 1] + after[: MAX_NODES // 2 - 1]
+
+
+def _choose(busiest: list[Json]) -> list[Json]:
     unusual = sorted((e for e in busiest if e["habit"] != "usual" and e["count"]), key=lambda e: e["habit"] != "new")
     chosen: dict[tuple[str, str], Json] = {}
     nodes: set[str] = set()
@@ -109,24 +127,24 @@ def _outwards(edges: list[Json]) -> list[Json]:
 
 @lru_cache(maxsize=64)
 def _place(
-    widths: tuple[float, ...], links: tuple[tuple[int, int, bool], ...]
+    widths: tuple[float, ...], links: tuple[tuple[int, int], ...], direction: str
 ) -> tuple[_Point, list[_Point], list[list[_Point]]]:
     """Graphviz sees only numbers, never a sender's text. The same shape gets the same places, so it holds still."""
     if not links:
         return (0, 0), [], []
     from pygraphviz import AGraph  # Loading it would slow every start.
 
+    nodesep, ranksep = (0.4, 0.42) if direction == "TB" else (0.14, 1.5)  # Inches.
     with _graphviz:
-        graph = AGraph(directed=True, nodesep=0.3, ranksep=0.42, nslimit=4)
+        graph = AGraph(directed=True, rankdir=direction, nodesep=nodesep, ranksep=ranksep, nslimit=4)
         graph.node_attr.update(label="", shape="box", fixedsize="true", height=_HEIGHT / _POINTS_PER_INCH)
         for number, width in enumerate(widths):
             graph.add_node(number, width=width / _POINTS_PER_INCH)
-        for source, target, is_usual in links:
-            graph.add_edge(source, target, weight=4 if is_usual else 1)
+        graph.add_edges_from(links)
         graph.layout("dot")
         *_, width, height = map(float, graph.graph_attr["bb"].split(","))
         centres = [graph.get_node(number).attr["pos"] for number in range(len(widths))]
-        splines = [graph.get_edge(source, target).attr["pos"].removeprefix("e,").split() for source, target, _ in links]
+        splines = [graph.get_edge(source, target).attr["pos"].removeprefix("e,").split() for source, target in links]
         graph.close()
 
     def point(text: str) -> _Point:

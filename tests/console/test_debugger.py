@@ -6,6 +6,7 @@ from contextlib import suppress
 from playwright.sync_api import expect
 
 import straywatch
+from support import otlp
 from support.server import call
 
 SELECTED = "[role=treeitem][aria-selected=true]"
@@ -40,6 +41,14 @@ def test_facts_stand_beside_the_traces_of_their_call(api, page):
     expect(page.locator(".tag", has_text="Run books: failed at divide")).to_be_visible()
     for name, fact in (("load", "STEP_COMPLETED"), ("divide", "CAPABILITY_FAILED"), ("workflow.failed", "RUN_FAILED")):
         expect(page.get_by_role("treeitem").filter(has_text=name)).to_contain_text(fact)
+
+
+def test_spans_from_opentelemetry_make_a_tree(api, page):
+    spans = [otlp.span(1, 0, otlp.agent()), otlp.span(2, 1, otlp.model()), otlp.span(3, 1, otlp.tool("look"), at=1)]
+    api.post("/traces", json={"resourceSpans": [{"scopeSpans": [{"spans": spans[::-1]}]}]}).raise_for_status()
+    page.goto(f"{api.url}/#/sessions/{otlp.trace_id(1)}")
+    expect(page.locator("[aria-level='1'] .words")).to_have_text(["clerk"])
+    expect(page.locator("[aria-level='2'] .words")).to_have_text(["small", "look"])
 
 
 def test_fields_of_the_wrong_type_neither_break_the_page_nor_become_attributes(api, page):

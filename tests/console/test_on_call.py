@@ -1,6 +1,8 @@
 """What somebody who has been paged does, in Chromium."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 from playwright.sync_api import expect
@@ -35,7 +37,6 @@ def test_a_live_incident_is_two_clicks_from_its_step_and_can_be_silenced(either_
     api = either_api
     page.goto(api.url)
     expect(page.get_by_role("heading", name="No agent has reported yet")).to_be_visible()
-    expect(page.locator(".welcome")).to_contain_text(f'endpoint="{api.url}"')
 
     api.send_records(looping_session("stuck"))
     page.get_by_role("link", name="with the same arguments").click()
@@ -53,6 +54,7 @@ def test_a_live_incident_is_two_clicks_from_its_step_and_can_be_silenced(either_
     expect(page.locator(".tag", has_text="Silenced")).to_be_visible()
     [silence] = api.read("/decisions").values()
     assert (silence["until"] - silence["at"], silence["note"]) == (4 * 3_600_000, "rolling back")
+    page.locator(".trends").scroll_into_view_if_needed()
     expect(page.locator(".plot .js-line")).to_have_count(4)
 
 
@@ -117,6 +119,26 @@ def test_markup_stays_text_in_every_view(api, page):
     page.keyboard.type(f"{markup}\n")
     expect(page.get_by_role("heading", name="Results for")).to_be_visible()
     check("td .id")
+
+
+def test_an_agents_graph_marks_what_is_new_and_narrows_to_one_step(api, page):
+    api.send_records([record for n in range(60) for record in normal_session(f"s{n}")])
+    eventually(lambda: api.read("/console/agents/researcher/drawing")["sessions"] == 60)
+    spawn = {"type": "SubAgentSpawn", "sessionId": "odd", "agentId": "researcher", "data": {"childAgentId": "helper"}}
+    api.send_records([call("odd", 0, "search"), call("odd", 1, "wipe"), spawn])
+    page.goto(f"{api.url}/#/agents/researcher")
+    expect(page.locator(".box.new text")).to_have_text(["helper", "wipe"])
+    expect(page.locator(".box.peer text")).to_have_text(["helper"])
+    page.locator(".box", has_text="wipe").click()
+    expect(page.locator(".box text")).to_have_text(["helper", "search", "wipe"])
+    page.get_by_role("link", name="Its sessions").click()
+    expect(page.locator("td .id")).to_have_text(["odd"])
+
+
+def test_the_empty_page_shows_code_that_fills_it(api, page):
+    page.goto(api.url)
+    subprocess.run([sys.executable, "-c", page.locator(".welcome pre").first.inner_text()], check=True)
+    expect(page.get_by_role("row", name="my-agent")).to_contain_text("Warming up")
 
 
 def test_filters_and_the_theme_outlive_a_reload(api, page):

@@ -28,6 +28,7 @@ export const moment = (epochMs) => MOMENT.format(epochMs);
 
 export function duration(ms) {
   if (!Number.isFinite(ms)) return NONE;
+  if (ms > 0 && ms < 0.1) return "<0.1 ms";
   if (ms < 999.5) return `${ms < 10 ? +ms.toFixed(1) : Math.round(ms)} ms`;
   if (ms < 60_000) return `${+(ms / 1000).toFixed(ms < 10_000 ? 2 : 1)} s`;
   return span(ms);

@@ -62,7 +62,7 @@ const SESSION_COLUMNS = [
   { title: "Steps", numeric: true, cell: (s) => whole(s.steps) },
   { title: "Errors", numeric: true, cell: (s) => count(s.errors) },
   { title: "Tokens", numeric: true, cell: (s) => compact(s.inputTokens + s.outputTokens) },
-  { title: "Chain", cell: (s) => (s.chain ? chainTag(s.chain) : tag(s.ended ? "Ended" : "Running", "notice")) },
+  { title: "Chain", cell: (s) => (s.chain ? chainTag(s.chain) : tag(s.ended ? "Ended" : "Open", "notice")) },
   { title: "Began", numeric: true, cell: (s) => ago(s.firstAt) },
 ];
 

@@ -1,4 +1,4 @@
-// Small charts of activity over time. plotly.js is large, so it loads only once the view around them can be used.
+// Small charts of activity over time. plotly.js is large, so it loads only once they are in sight.
 // It would read markup in a label, so it is given nothing but numbers and our own words.
 
 import { fill, h } from "../lib/dom.js";
@@ -8,7 +8,7 @@ const MERGED = 2;
 
 const total = (points, field) => points.reduce((sum, point) => sum + point[field], 0);
 
-/** Each measure is a function of some points and the minutes that they span. */
+/** `of` takes some points and the minutes that they span. An axis reaches at `least` that high, so calm looks flat. */
 const MEASURES = [
   {
     title: "Steps a minute",
@@ -21,13 +21,14 @@ const MEASURES = [
     title: "Failed calls",
     show: percent,
     axis: "~%",
+    least: 0.04,
     of: (points) => total(points, "errors") / total(points, "calls"),
   },
   {
     title: "Mean latency",
     show: duration,
-    axis: "~g",
-    unit: " s",
+    axis: "~s",
+    unit: "s", // With the prefix that the axis adds, 0.2 reads as 200ms.
     scale: 1 / 1000,
     of(points) {
       const timed = points.filter((point) => point.meanLatencyMs != null);
@@ -46,7 +47,8 @@ let library;
 
 const loadLibrary = () =>
   (library ??= new Promise((resolve) => {
-    document.head.append(h("script", { src: "console/plotly.js", on: { load: () => resolve(window.Plotly) } }));
+    const on = { load: () => resolve(window.Plotly), error: () => (library = null) }; // The next refresh tries again.
+    document.head.append(h("script", { src: "console/plotly.js", on }));
   }));
 
 const idle = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
@@ -61,11 +63,10 @@ export function createTrends(route) {
     ".trends",
     panels.map((p) => h("figure.card", h(".label", p.measure.title), p.value, p.plot)),
   );
-  let [latest, drawn] = [null, null];
+  let latest, drawn, isInSight;
 
   async function draw() {
-    await idle();
-    if (!element.isConnected) return;
+    if (!isInSight || !latest) return;
     const plotly = await loadLibrary();
     if (drawn === latest) return;
     drawn = latest;
@@ -76,7 +77,15 @@ export function createTrends(route) {
     }
   }
 
-  route.signal.addEventListener("abort", () => panels.forEach(({ plot }) => window.Plotly?.purge(plot)));
+  const observer = new IntersectionObserver((changes) => {
+    isInSight = changes.at(-1).isIntersecting;
+    draw();
+  });
+  observer.observe(element);
+  route.signal.addEventListener("abort", () => {
+    observer.disconnect();
+    for (const { plot } of panels) window.Plotly?.purge(plot);
+  });
 
   function update({ points, stepMs }, onsetMs) {
     const active = points.slice(
@@ -95,7 +104,7 @@ export function createTrends(route) {
     draw();
   }
 
-  return { element, update, draw };
+  return { element, update };
 }
 
 /** Colours come from the style sheet, so that they follow the theme. */
@@ -116,7 +125,7 @@ function figure(measure, { points, stepMs, onsetMs }) {
         x: finished.map(middle),
         y: values.map((value) => (Number.isFinite(value) ? value * (measure.scale ?? 1) : null)),
         text: values.map(measure.show),
-        mode: "lines",
+        mode: values.filter(Number.isFinite).length > 1 ? "lines" : "markers",
         fill: "tozeroy",
         connectgaps: true,
         line: { width: 1.5 },
@@ -136,7 +145,7 @@ function figure(measure, { points, stepMs, onsetMs }) {
       showlegend: false,
       hovermode: "closest",
       hoverdistance: -1,
-      margin: { l: 38, r: 12, t: 6, b: 22 },
+      margin: { l: 44, r: 12, t: 6, b: 22 },
       paper_bgcolor: "rgba(0,0,0,0)",
       plot_bgcolor: "rgba(0,0,0,0)",
       font: { size: 10 },
@@ -154,7 +163,7 @@ function figure(measure, { points, stepMs, onsetMs }) {
         nticks: 4,
         tickformat: measure.axis,
         ticksuffix: measure.unit,
-        range: [0, 1.1 * (measure.scale ?? 1) * Math.max(0, ...values.filter(Number.isFinite)) || 1],
+        range: [0, 1.1 * (measure.scale ?? 1) * Math.max(measure.least ?? 4, ...values.filter(Number.isFinite))],
       },
       shapes: onsetMs
         ? [{ type: "line", x0: x, x1: x, y0: 0, y1: 1, yref: "paper", line: { width: 1, dash: "dot" } }]

@@ -31,7 +31,7 @@ export function inspect(row, { session, outline, onSelect }) {
     row.lifted.map((lifted) => origin(row, lifted, onSelect)),
     values.map(([field, title]) => part(title, valueBlock(row.fields[field]))),
     row.facts.length > 0 && part("Facts", row.facts.map(factLine)),
-    row.traces.length > 0 && part("Details", details(row, outline)),
+    row.traces.length > 0 && part("Details", details(row, outline, session)),
     snapshot(row.fields.snapshot, outline, onSelect),
     isCall && !values.length && withheld(row, session),
     h(
@@ -54,7 +54,7 @@ function alertBox(alert) {
     ),
     alert.reasons.map((reason) => [
       h("p", prose(reason.message)),
-      reason.observed != null && comparison(reason, alert.severity),
+      reason.observed != null && reason.usual != null && comparison(reason, alert.severity),
     ]),
   );
 }
@@ -80,7 +80,7 @@ function factLine(fact) {
   return h("p.fact-line", factTag(fact), h("span.faint", about.filter(Boolean).join(" · ")));
 }
 
-function details(row, { startMs }) {
+function details(row, { startMs }, { agentIds }) {
   const { fields } = row;
   const { usage, data } = fields;
   const agentLink = (id) => id && h("a", { href: links.agent(id) }, id);
@@ -100,7 +100,7 @@ function details(row, { startMs }) {
     ["Options", data?.candidates?.join(", ")],
     ["Other agent", agentLink(data?.childAgentId ?? data?.peerAgentId ?? fields.peerAgentId)],
     ["Its session", sessionLink(data?.childSessionId ?? data?.peerSessionId)],
-    ["Agent", agentLink(fields.agentId)],
+    ["Agent", agentIds.includes(fields.agentId) && agentLink(fields.agentId)],
     ["Node", row.nodeId && h("span.id", row.nodeId)],
   ]);
 }

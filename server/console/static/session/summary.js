@@ -46,7 +46,9 @@ export function summary({ session, outline, runs, verdict }) {
     h(
       ".tags",
       runs.slice(0, LISTED).map(run),
-      !session.ended && !session.chain && tag("Running", "notice"),
+      !session.ended &&
+        !session.chain &&
+        tag("Open", "notice", "It has not ended, and has not yet been quiet for long."),
       chain && h("span.chain", "Chain", chainTag(chain)),
     ),
   ];

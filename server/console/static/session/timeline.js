@@ -6,7 +6,7 @@ import { icon } from "../parts/icons.js";
 import { score, toneOf } from "../parts/page.js";
 
 const ROW_PX = 30;
-const SPARE_ROWS = 12;
+const SPARE_ROWS = 6;
 const GUTTER_PX = 28;
 
 export const toneOfRow = (row) =>
@@ -31,6 +31,10 @@ export function createTimeline({ onSelect, onFold }) {
       const hasFacts = next.outline.rows.some((row) => row.facts.length);
       const total = next.outline.endMs - next.outline.startMs;
       element.classList.toggle("with-facts", hasFacts);
+      element.classList.toggle(
+        "nested",
+        next.outline.rows.some((row) => row.depth),
+      );
       sheet.style.height = `${next.visible.length * ROW_PX}px`;
       fill(
         head,
@@ -117,7 +121,6 @@ export function createTimeline({ onSelect, onFold }) {
     const [top, height] = [places.get(row) * ROW_PX, scroller.clientHeight];
     const nearest = Math.min(Math.max(scroller.scrollTop, top + 2 * ROW_PX - height), top - ROW_PX);
     scroller.scrollTop = Math.abs(nearest - scroller.scrollTop) > 2 * ROW_PX ? top - height / 2 : nearest;
-    draw();
   }
 
   return { element, show, reveal };

@@ -13,7 +13,7 @@ import { createTrends } from "../parts/trends.js";
 import { warmUp } from "../parts/warm-up.js";
 
 const STEPS_LISTED = 100;
-const HABITS = ["new", "rare", "usual", "untaken"];
+const MARKS = { new: ["New", "critical"], rare: ["Rare", "warning"], untaken: ["Never chosen"] };
 
 export function agent(route) {
   const agentId = route.id;
@@ -51,11 +51,10 @@ export function agent(route) {
     trends.update(trend);
   }
 
-  return { title: agentId, element, refresh, mounted: trends.draw };
+  return { title: agentId, element, refresh };
 }
 
 function graphCard(agentId, drawing, focus, select) {
-  const hidden = drawing.edgeCount - drawing.curves.length;
   let [title, aside] = ["Behaviour", h("span.faint", `Learnt from ${plural(drawing.sessions, "session")}`)];
   if (focus) {
     const { kind, name, words, isAgent } = parseNode(focus);
@@ -67,8 +66,8 @@ function graphCard(agentId, drawing, focus, select) {
       h("button", { on: { click: () => select(null) } }, "Whole graph"),
     );
   }
-  const partial = !focus && hidden > 0;
-  const note = `These are the unusual and the busiest of ${plural(drawing.edgeCount, "path")}. Pick a step to see its own.`;
+  const partial = drawing.edgeCount > drawing.curves.length;
+  const note = `Of ${plural(drawing.edgeCount, "path")}, the unusual and the busiest are drawn. Pick a step to see its own.`;
   const none = focus
     ? empty("This step lies on no path", h("p", "Model calls are counted, but are left out of the graph."))
     : empty("No paths yet", h("p", "The graph appears a few seconds after the first tool call."));
@@ -81,20 +80,20 @@ function graphCard(agentId, drawing, focus, select) {
 }
 
 function stepList(drawing, { q = "", focus }, select) {
-  const rank = (node) => HABITS.indexOf(parseNode(node.id).kind === "model" ? "usual" : habitOf(node, drawing));
+  const habit = (node) => (parseNode(node.id).kind === "model" ? "usual" : habitOf(node, drawing));
   const nodes = drawing.nodes
     .filter((node) => node.id !== "start:" && node.id.toLowerCase().includes(q.toLowerCase()))
-    .sort((a, b) => rank(a) - rank(b) || b.count - a.count);
+    .sort((a, b) => (habit(b) === "new") - (habit(a) === "new") || b.count - a.count);
   const busiest = Math.max(1, ...nodes.map((node) => node.count));
 
   function item(node) {
-    const [{ kind, name, words }, habit] = [parseNode(node.id), HABITS[rank(node)]];
+    const { kind, name, words } = parseNode(node.id);
     return h(
       "button",
       { title: `${words} ${name}`, "aria-pressed": node.id === focus, on: { click: () => select(node.id) } },
       icon(kind),
       h("span.id", name || words),
-      habit === "new" ? tag("New", "critical") : habit === "rare" ? tag("Rare", "warning") : h("span"),
+      habit(node) in MARKS ? tag(...MARKS[habit(node)]) : h("span"),
       meter(node.count / busiest),
       h("span.numeric", whole(node.count)),
     );

@@ -50,7 +50,7 @@ export function fleet(route) {
     trends.update(trend);
   }
 
-  return { title: "Fleet", element: h(".page", start, body), refresh, mounted: trends.draw };
+  return { title: "Fleet", element: h(".page", start, body), refresh };
 }
 
 function headline({ incidents, agents, status }) {

@@ -28,7 +28,7 @@ export function incident(route) {
   }
 
   const element = h(".page.stack", summary, trendTitle, trends.element, affected);
-  return { title: "Incident", element, refresh, mounted: trends.draw };
+  return { title: "Incident", element, refresh };
 }
 
 function heading(route, { incident, decisions: all }) {

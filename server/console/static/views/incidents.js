@@ -5,7 +5,7 @@ import { fill, h } from "../lib/dom.js";
 import { links } from "../lib/route.js";
 import { describeDecision, isInForce, undoButton } from "../parts/decide.js";
 import { choice, limitOf, pinned, showMore, textFilter } from "../parts/filters.js";
-import { incidentList } from "../parts/lists.js";
+import { incidentList, whoOf } from "../parts/lists.js";
 import { ago, card, empty, table } from "../parts/page.js";
 
 const STATES = [
@@ -42,20 +42,21 @@ export function incidents(route) {
         : empty("No incidents", h("p", "When an agent strays, the alerts that share a cause are gathered here."));
     fill(chips, pinned(route, { agentId: "Agent" }));
     fill(list, page.items.length ? [incidentList(page.items), showMore(route, page.next)] : none);
-    fill(standing, decisionCard(route, decisions));
+    fill(standing, decisionCard(route, decisions, page.items));
   }
 
   return { title: "Incidents", element: h(".page.stack", h("h1", "Incidents"), filters, list, standing), refresh };
 }
 
-function decisionCard(route, decisions) {
+function decisionCard(route, decisions, listed) {
+  const names = new Map(listed.map((one) => [one.incidentId, `${one.detector}: ${one.subject || whoOf(one)}`]));
   const rows = Object.entries(decisions)
     .map(([key, decision]) => ({ key, ...decision }))
     .filter((decision) => ["silence", "expect"].includes(decision.kind) && isInForce(decision));
   const about = (d) =>
     d.incidentId
-      ? h("a.id", { href: links.incident(d.incidentId) }, d.incidentId)
-      : [`${d.detector} `, d.subject && h("code", d.subject)];
+      ? h("a", { href: links.incident(d.incidentId) }, names.get(d.incidentId) ?? d.incidentId)
+      : [d.detector, d.subject].filter(Boolean).join(": ");
   const address = (d) => (d.incidentId ? path`incidents/${d.incidentId}/silence` : `decisions/${d.key}`);
   const columns = [
     { title: "Decision", cell: describeDecision },
