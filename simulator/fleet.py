@@ -70,8 +70,8 @@ class Fleet:
     def __exit__(self, *_: object) -> None:
         self._sdk.close()
 
-    def plant(self, fault: str, agent_id: str) -> None:
-        """Start a session now that meets this fault."""
+    def plant(self, fault: str | None, agent_id: str) -> None:
+        """Start a session now that meets this fault, or only the `world` as it is."""
         self._play(agent_id, self.now_ms, fault)
 
     def run(self, seconds: float) -> Iterator[tuple[int, Json]]:

@@ -61,16 +61,17 @@ class Story:
         self._say("Version 1.1 of the research agent is deployed.")
         office.versions["research-agent"] = "1.1"
         yield from self._run(240)
-        self._plant("token_burn", "coding-agent", "A coding session thinks and thinks.")
+        self._plant("slow_call", "support-agent", "A ticket takes an age to load.")
         yield from self._run(180)
         self._say("The knowledge base, which two agents use, goes down for four minutes.")
         office.world.failing["search_kb"] = 1.0
         yield from self._run(240)
         del office.world.failing["search_kb"]
-        self._plant("slow_call", "support-agent", "A ticket takes an age to load.")
+        self._plant("token_burn", "coding-agent", "A coding session thinks and thinks.")
         yield from self._run(60)
         self._say("The ledger times out. The refund workflow swallows the error, and reports a success.")
         self._finance.world.failing[LEDGER] = 1.0
+        self._finance.plant(None, "refunds-workflow")
         yield from self._run(30)
         del self._finance.world.failing[LEDGER]
         yield from self._run(30)

@@ -33,6 +33,7 @@ def test_the_wheel_runs_the_demo_outside_the_checkout_beside_the_openai_agents_s
     [wheel] = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert {name.split("/")[0] for name in archive.namelist() if ".dist-info/" not in name} == {"straywatch"}
+        assert "straywatch/server/console/static/views/fleet.js" in archive.namelist()
 
     run(uv, "venv", "--python", sys.executable, "env", cwd=tmp_path)
     run(uv, "pip", "install", "--python", "env", wheel, "openai-agents", cwd=tmp_path)

@@ -55,7 +55,7 @@ def test_a_live_incident_is_two_clicks_from_its_step_and_can_be_silenced(either_
     [silence] = api.read("/decisions").values()
     assert (silence["until"] - silence["at"], silence["note"]) == (4 * 3_600_000, "rolling back")
     page.locator(".trends").scroll_into_view_if_needed()
-    expect(page.locator(".plot .js-line")).to_have_count(4)
+    expect(page.locator(".plot.js-plotly-plot")).to_have_count(4)
 
 
 def test_decisions_can_be_made_and_taken_back(api, page):

@@ -113,8 +113,9 @@ function describe(row) {
   row.isOpen = Boolean(first) && OPENING.test(first.type) && !row.hasEnded;
   row.durationMs =
     fields.durationMs ?? fields.data?.latencyMs ?? (traces.length > 1 ? last.timestamp - first.timestamp : null);
-  // A lone `completed` is stamped when the call ended, and stamps are rounded down.
-  if (first && ENDING.test(first.type)) row.startMs = Math.ceil(row.startMs - (row.durationMs ?? 0));
+  // A lone `completed` is stamped when the call ended, and stamps are rounded down. The extra millisecond keeps it
+  // behind whatever came just before it.
+  if (first && ENDING.test(first.type)) row.startMs -= Math.max(Math.round(row.durationMs ?? 0) - 1, 0);
   [row.kind, row.name] = first ? identify(first, fields, step) : ["fact", ""];
   // A workflow's own name for the node, where the row is named after something else.
   row.place = fields.runId && fields.callId && fields.nodeId !== row.name ? fields.nodeId : null;
