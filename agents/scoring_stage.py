@@ -13,7 +13,7 @@ from straywatch.detectors.paths import Paths
 from straywatch.streams import codec
 from straywatch.streams.alerts import Alert
 from straywatch.streams.results import AgentSnapshot, StepScore
-from straywatch.streams.steps import REPEATABLE, Finding, Step
+from straywatch.streams.steps import REPEATABLE, Finding, Step, step_from
 from straywatch.streams.topics import Topic
 
 MAX_UNLEARNT_STEPS = 256
@@ -70,7 +70,7 @@ class ScoringStage(Stage):
                 continue
             for index, item in enumerate(items):
                 try:
-                    step = item if type(item) is Step else Step._make(item)
+                    step = item if type(item) is Step else step_from(item)
                     if (source := step.source) != REPEATABLE:
                         if (position := step.offset << 20 | step.item) <= marks.get(source, -1):
                             continue

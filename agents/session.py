@@ -25,7 +25,7 @@ from straywatch.streams.records import (
     SessionStarted,
     TraceEvent,
 )
-from straywatch.streams.steps import REPEATABLE, Finding, Kind, Step
+from straywatch.streams.steps import REPEATABLE, Finding, Kind, Step, step_from
 
 MAX_AGENTS = 64
 
@@ -184,10 +184,10 @@ class Session:
                 output_digest, size = xxh3_64_hexdigest(output), size or len(output)
         findings = track.watch.observe(kind, name, input_digest, output_digest, error, detail)
         # fmt: off
-        steps.append(Step(
+        steps.append(step_from((
             *at, kind, self.id, agent_id, call.agent_version, node_id, call.timestamp,
             name, call.duration_ms, error, tokens_in, tokens_out, size, detail, findings,
-        ))
+        )))
         # fmt: on
 
     def _primitive(self, primitive: str, record: TraceEvent | Behaviour, at: Position, steps: list[Step]) -> None:

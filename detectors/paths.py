@@ -72,7 +72,7 @@ class Paths:
         graph.learn(visit.path, _FLAGGED_WEIGHT if visit.flagged else 1.0)
         self.new_goals += visit.goal_is_new
         self.since_count += 1
-        if self.since_count * 20 >= graph.sessions and self.since_count * 100 >= len(graph.edges):
+        if self.since_count * 20 >= graph.sessions and self.since_count * 20 >= len(graph.edges):
             self.since_count = 0
             self.lone_nodes = sum(0.5 < use.sessions <= 1 for use in graph.nodes.values())
             self.lone_edges = sum(0.5 < use.sessions <= 1 for use in graph.edges.values())

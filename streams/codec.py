@@ -11,6 +11,7 @@ from straywatch.streams.errors import StraywatchError
 from straywatch.streams.fields import MAX_NESTING, MAX_RECORD_BYTES, PRIMITIVES
 from straywatch.streams.records import (
     Behaviour,
+    Chained,
     ChainSealed,
     Diagnostic,
     Fact,
@@ -80,6 +81,8 @@ def validate(item: Any) -> Record:
         record: Record = model.__pydantic_validator__.validate_python(item, by_name=False)
     except ValidationError as error:
         raise BadRecord(describe(error)) from None
+    if "hash" not in item and "producer" in item and "previousHash" not in item and isinstance(record, Chained):
+        record.producer = None  # With no sign of a chain, it is some other sender's field of the same name.
     if ("input" in item or "output" in item) and (model is TraceEvent or model is Diagnostic):
         check_nesting((item.get("input"), item.get("output")))
     return record

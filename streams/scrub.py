@@ -41,7 +41,7 @@ _RULES = [
         (("sk-", "k_live_", "k_test_"), r"()(?:\b|(?<=\\n))(?:sk-[\w-]{16,}|[sr]k_(?:live|test)_\w{10,})"),
         (("akia", "asia", "aiza"), r"()(?:A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{30,})"),
         (("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"), r"()(?:gh[pousr]_|github_pat_)\w{20,}"),
-        (("xox", "glpat-"), r"()(?:xox[abeprs]-|glpat-)[\w-]{10,}"),
+        (("xox", "glpat-", "straywatch-api-"), r"()(?:xox[abeprs]-|glpat-|straywatch-api-)[\w-]{10,}"),
         (("hf_", "npm_", "gsk_", "whsec_"), r"()(?:hf|npm|gsk|whsec)_[A-Za-z0-9]{24,}"),
         (("hooks.slack.com",), r"(hooks\.slack\.com/services/)[\w/]+"),
         (("straywatch-",), r"()straywatch-(?:signing|digest)-\d:[0-9a-f:]+"),

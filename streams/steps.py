@@ -1,5 +1,7 @@
 """What the session stage hands to the scoring stage. Steps hold names, numbers and digests, never values."""
 
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Final, Literal, NamedTuple, NotRequired, TypeAlias
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic cannot restore the standard one.
@@ -78,3 +80,7 @@ class Step(NamedTuple):
     """What is particular to the kind: a tool's signals, a start's goal digests, a decision's other options."""
     findings: list[Finding] | None = None
     """What the detectors that need no baseline found."""
+
+
+step_from: Callable[[Iterable[Any]], Step] = partial(tuple.__new__, Step)
+"""A step from all its fields in order, for the hot path: it is much cheaper than `Step(...)`."""

@@ -85,3 +85,8 @@ def test_nesting_is_refused_just_past_the_limit():
     codec.validate(EVENT | {"input": nested(MAX_NESTING)})
     with pytest.raises(codec.BadRecord, match="nested"):
         codec.validate(EVENT | {"input": nested(MAX_NESTING + 1)})
+
+
+def test_a_producer_field_with_no_sign_of_a_chain_leaves_a_record_unchained():
+    assert codec.validate(EVENT | {"producer": "my-service"}).producer is None
+    assert codec.validate(EVENT | {"producer": "p", "previousHash": "0"}).producer == "p"
