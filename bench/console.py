@@ -7,6 +7,7 @@ profile with an empty cache, and is timed from the request to the frame that sho
 """
 
 import argparse
+import gc
 import shutil
 import statistics
 import sys
@@ -74,6 +75,7 @@ def measure(url: str, screenshots: Path | None) -> None:
                         page.evaluate("document.querySelector('.trends').scrollIntoView({ block: 'nearest' })")
                         charted.append(page.evaluate(PAINTED, CHARTS))
                     if name == "session":
+                        page.wait_for_selector(".chain")  # So that its check is not still running in the next load.
                         note = f"  {page.evaluate(STEPPING):.0f} ms a key press"
                     if screenshots:
                         page.screenshot(path=screenshots / f"{name}.png")
@@ -102,6 +104,8 @@ def main() -> None:
         started = time.monotonic()
         settings = Settings(data=Path(folder), port=0, clock=lambda: END_MS + int(1000 * (time.monotonic() - started)))
         with Server(settings) as server:
+            gc.freeze()  # These two lines are as in `straywatch serve`.
+            gc.set_threshold(100_000)
             with server.hub.store.reading() as db:
                 counts = (db.execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in ("events", "sessions"))
                 print("{:,} events in {:,} sessions".format(*counts))

@@ -65,7 +65,7 @@ export function session(route) {
         state.outline.byNode.get(found.nodeId) ??
         rows[0];
       refilter();
-      verify();
+      requestAnimationFrame(() => setTimeout(verify)); // After the steps have been painted.
     }
     fill(head, summary(state));
   }
