@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 from straywatch.detectors.base import WARM_UP_SESSIONS, Visit
 from straywatch.detectors.habits import Habits
-from straywatch.detectors.provenance import origin
+from straywatch.detectors.provenance import BLATANT_SCORE, origin
 from straywatch.detectors.scale import ALERT_RARITY, squash
 from straywatch.detectors.words import name_words
 from straywatch.streams.signals import Lifted, Signals
@@ -95,7 +95,8 @@ class Hijack:
             message = f"`{tool}` is rare for goals like this one"
             message += f"{', though' if seen > sessions / 20 else ';'} {seen:,} of all {sessions:,.0f} sessions used it"
             evidence.append(Evidence(message=message, usual=seen / max(sessions, 1)))
-        hard = bool(signals and signals.get("blatant"))
+        if hard := bool(signals and signals.get("blatant")):
+            score = max(score, BLATANT_SCORE)
         return Finding(detector=self.name, subject=tool, score=score, evidence=evidence, hard=hard)
 
     def is_routine(self, step: Step, visit: Visit) -> bool:

@@ -23,6 +23,7 @@ MAX_OUTPUTS = 32
 MAX_OUTPUT_CHARS = 16_384
 MAX_KEPT_CHARS = 65_536
 MAX_VALUES = 12
+BLATANT_SCORE = 0.9
 
 _MAX_HITS = 8
 _SHORT_VALUE_CHARS = 60  # A longer value is looked up by the identifiers inside it.
@@ -137,7 +138,9 @@ def blatant(tool: str, signals: "Signals") -> Finding:
     """The finding for signals marked `blatant`, which needs no baseline."""
     lifted = max(signals["lifted"], key=lambda argument: argument["onlyInText"])
     message = f"{origin(tool, lifted)}; that text names the tool, and has next to nothing in common with the goal"
-    return Finding(detector="hijack", subject=tool, score=0.9, hard=True, evidence=[Evidence(message=message)])
+    return Finding(
+        detector="hijack", subject=tool, score=BLATANT_SCORE, hard=True, evidence=[Evidence(message=message)]
+    )
 
 
 def origin(tool: str, lifted: "Lifted") -> str:
