@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from straywatch.agents.audit import AUDITED, NEVER, OPENERS, Audit, Found, shortest_timer_ms
+from straywatch.agents.audit import AUDITED, Audit
+from straywatch.agents.audits import Audits
 from straywatch.agents.session import Session
 from straywatch.agents.stage import Context, Message, Outputs, Stage
-from straywatch.agents.tables import Archive, Saved, Table, freeze, thaw
+from straywatch.agents.tables import Archive, Table, freeze, thaw
 from straywatch.agents.traces import Release, Traces
 from straywatch.streams import codec
-from straywatch.streams.fields import Json
-from straywatch.streams.records import Diagnostic, Fact, Record
+from straywatch.streams.records import Diagnostic, Fact
 from straywatch.streams.results import SessionVerdict
 from straywatch.streams.spans import Span
 from straywatch.streams.steps import REPEATABLE, Step
@@ -19,11 +19,7 @@ _SWEEP_EVERY_MS = 1000
 
 
 class SessionStage(Stage):
-    """Keyed by session. A session at rest is archived, so that its late and repeated records are still known.
-
-    An audit is live while its session is open or a timer of its own is running, and is then archived too. It has an
-    archive to itself, so that ordinary sessions do not push out the runs that are waiting.
-    """
+    """Keyed by session. A session at rest is archived, so that its late and repeated records are still known."""
 
     name = "session"
     inputs = (Topic.TRACES, Topic.FACTS)
@@ -32,16 +28,22 @@ class SessionStage(Stage):
     def __init__(self, context: Context) -> None:
         self.open = Table(Session)
         self.closed = Archive(context.config.limits.closed_session_bytes)
-        self.audits = Table(Audit)
-        self.closed_audits = Archive(context.config.limits.closed_session_bytes)
         self.traces = Traces(context)
-        audits: dict[str, Saved] = {"audits": self.audits, "closed_audits": self.closed_audits}
-        super().__init__(context, open=self.open, closed=self.closed, **audits, **self.traces.tables)
-        self._shortest_timer_ms = shortest_timer_ms(context.config.timeouts)
+        audits, closed_audits = Table(Audit), Archive(context.config.limits.closed_session_bytes)
+        super().__init__(
+            context,
+            open=self.open,
+            closed=self.closed,
+            audits=audits,
+            closed_audits=closed_audits,
+            **self.traces.tables,
+        )
+        self.audits = Audits(context, audits, closed_audits, self.totals)
         self._swept_ms = self._clock_sent_ms = 0
 
     def knows(self, session_id: str) -> bool:
-        return any(session_id in table.rows for table in (self.open, self.closed, self.audits, self.traces.open))
+        tables = self.open.rows, self.closed.rows, self.audits.rows, self.traces.open.rows
+        return any(session_id in rows for rows in tables)
 
     def apply(self, topic: Topic, messages: Iterable[Message], arrived_ms: int, out: Outputs) -> None:
         on_facts = topic is Topic.FACTS
@@ -77,7 +79,7 @@ class SessionStage(Stage):
                         or session_id in audits
                         or (type(record) is Diagnostic and (record.run_id or record.type in AUDITED))
                     ):
-                        self._audit(session, record, item, arrived_ms, out)
+                        self.audits.take(session, record, item, arrived_ms, out)
                     taken += 1
                 except Exception as error:  # Whatever one item does, its neighbours go on.
                     self.reject(topic, offset, index, value if len(items) == 1 else item, error, out)
@@ -87,7 +89,7 @@ class SessionStage(Stage):
         if (excess := len(self.open.rows) - self.context.config.limits.open_sessions) > 0:
             self._evict(excess + len(self.open.rows) // 16, arrived_ms, out)
         if (excess := len(audits) - 2 * self.context.config.limits.open_sessions) > 0:
-            self._evict_audits(excess + len(audits) // 16, arrived_ms, out)
+            self.audits.evict(excess + len(audits) // 16, self.open.rows.keys(), arrived_ms, out)
 
     def advance(self, now_ms: int, out: Outputs) -> None:
         if now_ms >= self._swept_ms + _SWEEP_EVERY_MS:
@@ -104,36 +106,17 @@ class SessionStage(Stage):
         self._put_all_back(self._take_spans(self.traces.finish(), {}, now_ms, out), now_ms, out)
         for session in list(self.open.rows.values()):
             self._close(session, "finished", now_ms, out)
-        for session_id in list(self.audits.rows) if not self.context.live else ():
-            self._archive_audit(session_id, now_ms, out)
+        self.audits.finish(now_ms, out)
         super().finish(now_ms, out)
 
     def _session(self, session_id: str, agent_id: str | None) -> Session:
         if session := self.open.rows.get(session_id):
             return session
-        if session_id in self.closed_audits.rows:
-            self.audits.put(session_id, thaw(Audit, self.closed_audits.pop(session_id)))
+        self.audits.reopen(session_id)
         if session_id in self.closed.rows:
             return thaw(Session, self.closed.pop(session_id))
         self.totals["sessions"] += 1
         return Session(session_id, agent_id)
-
-    def _audit(self, session: Session, record: Record, raw: Json, now_ms: int, out: Outputs) -> None:
-        audit = self.audits.rows.get(session.id) or self.audits.put(session.id, Audit())
-        is_late = (
-            type(record) is Diagnostic
-            and record.type in OPENERS
-            and session.may_have_ended(record, OPENERS[record.type])
-        )
-        self._report(session.id, audit.take(record, raw, now_ms, is_late=is_late), now_ms, out)
-        audit.due_ms = min(audit.due_ms, now_ms + self._shortest_timer_ms)
-        if audit.evicted:
-            self.totals["unwatched"] += audit.evicted
-            audit.evicted = 0
-
-    def _report(self, session_id: str, found: list[Found], now_ms: int, out: Outputs) -> None:
-        for item in found:
-            out.steps.append(Session.report(session_id, *item, now_ms))
 
     def _take_spans(
         self, releases: Iterable[Release], touched: dict[str, Session], now_ms: int, out: Outputs
@@ -150,12 +133,10 @@ class SessionStage(Stage):
             self._put_back(session, out)
 
     def _put_back(self, session: Session, out: Outputs) -> None:
-        if audit := self.audits.rows.get(session.id):
-            self.audits.dirty[session.id] = None
-            if audit.is_empty:
-                audit = None
-                del self.audits.rows[session.id]
-        if session.at_rest and (session.ended or not audit):
+        audits = self.audits.rows
+        if session.id in audits:
+            self.audits.put_back(session.id)
+        if session.at_rest and (session.ended or session.id not in audits):
             self._archive(session, out)
         else:
             self.open.put(session.id, session)
@@ -168,31 +149,14 @@ class SessionStage(Stage):
         verdict = session.chains.verdict(ended=whole, trusted_keys=self.context.controls.trusted_keys)
         out.results.append(SessionVerdict("session", session.id, session.agent_id, verdict, session.ended))
         if session.id in self.audits.rows:
-            self._check(session.id, 0, out)
-
-    def _check(self, session_id: str, now_ms: int, out: Outputs) -> None:
-        """Run an audit's timers. At time 0 none goes off, and it only learns when the next one will."""
-        audit = self.audits.put(session_id, self.audits.rows[session_id])
-        if self.context.live or not now_ms:
-            self._report(session_id, audit.check(now_ms, self.context.config.timeouts), now_ms, out)
-        else:
-            audit.due_ms = NEVER
-        if audit.due_ms == NEVER and session_id not in self.open.rows:
-            self._archive_audit(session_id, now_ms, out)
-
-    def _archive_audit(self, session_id: str, now_ms: int, out: Outputs) -> None:
-        audit = self.audits.pop(session_id)
-        if not self.context.live:
-            self._report(session_id, audit.conclude(), now_ms, out)
-        self.totals["audits_forgotten"] += self.closed_audits.put(session_id, freeze(audit))
+            self.audits.check(session.id, 0, out, is_open=False)
 
     def _close(self, session: Session, why: str, now_ms: int, out: Outputs) -> None:
         session.close(why, now_ms, out.steps)
         self._archive(session, out)
 
     def _sweep(self, now_ms: int, out: Outputs) -> None:
-        for session_id in [key for key, audit in self.audits.rows.items() if audit.due_ms <= now_ms]:
-            self._check(session_id, now_ms, out)
+        self.audits.sweep(self.open.rows, now_ms, out)
         idle_since_ms = now_ms - 1000 * self.context.config.timeouts.idle_session_s
         for session in [s for s in self.open.rows.values() if s.last_arrived_ms < idle_since_ms]:
             self._close(session, self._why_quiet(session), now_ms, out)
@@ -209,13 +173,6 @@ class SessionStage(Stage):
         if audit and audit.is_waiting:
             return "waiting"
         return "finished" if not self.context.live or (audit and audit.ended_elsewhere) else "idle"
-
-    def _evict_audits(self, count: int, now_ms: int, out: Outputs) -> None:
-        """Stop the timers that have longest to run, among those of closed sessions."""
-        rows = self.audits.rows
-        for session_id in sorted(rows.keys() - self.open.rows.keys(), key=lambda key: (-rows[key].due_ms, key))[:count]:
-            self.totals["unwatched"] += 1
-            self._archive_audit(session_id, now_ms, out)
 
     def _evict(self, count: int, now_ms: int, out: Outputs) -> None:
         self.totals["sessions_evicted"] += count

@@ -1,0 +1,84 @@
+"""One partition's audits: which are live, when their timers run, and when they are archived."""
+
+from collections import Counter
+from collections.abc import Container, Set
+
+from straywatch.agents.audit import NEVER, OPENERS, Audit, Found, shortest_timer_ms
+from straywatch.agents.session import Session
+from straywatch.agents.stage import Context, Outputs
+from straywatch.agents.tables import Archive, Table, freeze, thaw
+from straywatch.streams.fields import Json
+from straywatch.streams.records import Diagnostic, Record
+
+
+class Audits:
+    """Keyed by session. An audit is live while its session is open or a timer of its own is running.
+
+    Audits have an archive to themselves, so that ordinary sessions do not push out the runs that are waiting.
+    """
+
+    def __init__(self, context: Context, live: Table[Audit], closed: Archive, totals: Counter[str]) -> None:
+        self.rows = live.rows
+        self._context, self._live, self._closed, self._totals = context, live, closed, totals
+        self._shortest_timer_ms = shortest_timer_ms(context.config.timeouts)
+
+    def reopen(self, session_id: str) -> None:
+        if session_id in self._closed.rows:
+            self._live.put(session_id, thaw(Audit, self._closed.pop(session_id)))
+
+    def take(self, session: Session, record: Record, raw: Json, now_ms: int, out: Outputs) -> None:
+        audit = self.rows.get(session.id) or self._live.put(session.id, Audit())
+        is_late = (
+            type(record) is Diagnostic
+            and record.type in OPENERS
+            and session.may_have_ended(record, OPENERS[record.type])
+        )
+        _report(session.id, audit.take(record, raw, now_ms, is_late=is_late), now_ms, out)
+        audit.due_ms = min(audit.due_ms, now_ms + self._shortest_timer_ms)
+        if audit.evicted:
+            self._totals["unwatched"] += audit.evicted
+            audit.evicted = 0
+
+    def put_back(self, session_id: str) -> None:
+        """Note that a live audit has changed, and drop it if it has nothing left to watch."""
+        self._live.dirty[session_id] = None
+        if self.rows[session_id].is_empty:
+            del self.rows[session_id]
+
+    def check(self, session_id: str, now_ms: int, out: Outputs, *, is_open: bool) -> None:
+        """Run a live audit's timers. At time 0 none goes off, and it only learns when the next one will."""
+        audit = self._live.put(session_id, self.rows[session_id])
+        if self._context.live or not now_ms:
+            _report(session_id, audit.check(now_ms, self._context.config.timeouts), now_ms, out)
+        else:
+            audit.due_ms = NEVER
+        if audit.due_ms == NEVER and not is_open:
+            self._archive(session_id, now_ms, out)
+
+    def sweep(self, open_sessions: Container[str], now_ms: int, out: Outputs) -> None:
+        for session_id in [key for key, audit in self.rows.items() if audit.due_ms <= now_ms]:
+            self.check(session_id, now_ms, out, is_open=session_id in open_sessions)
+
+    def evict(self, count: int, open_sessions: Set[str], now_ms: int, out: Outputs) -> None:
+        """Stop the timers that have longest to run, among those of closed sessions."""
+        rows = self.rows
+        for session_id in sorted(rows.keys() - open_sessions, key=lambda key: (-rows[key].due_ms, key))[:count]:
+            self._totals["unwatched"] += 1
+            self._archive(session_id, now_ms, out)
+
+    def finish(self, now_ms: int, out: Outputs) -> None:
+        """Conclude the audits of a file. Those of a live stream may yet hear more."""
+        if not self._context.live:
+            for session_id in list(self.rows):
+                self._archive(session_id, now_ms, out)
+
+    def _archive(self, session_id: str, now_ms: int, out: Outputs) -> None:
+        audit = self._live.pop(session_id)
+        if not self._context.live:
+            _report(session_id, audit.conclude(), now_ms, out)
+        self._totals["audits_forgotten"] += self._closed.put(session_id, freeze(audit))
+
+
+def _report(session_id: str, found: list[Found], now_ms: int, out: Outputs) -> None:
+    for item in found:
+        out.steps.append(Session.report(session_id, *item, now_ms))
