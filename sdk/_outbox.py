@@ -1,7 +1,6 @@
 """Queues records for the transport. Nothing here blocks the caller, and asyncio is loaded on the sender's thread."""
 
 import threading
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ from straywatch._process import importing, start_thread
 from straywatch._settings import Settings
 from straywatch._stats import Stats
 from straywatch._transport import Outgoing
+from straywatch.streams.clock import wall_ms
 from straywatch.streams.fields import Json
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Outbox:
 
     def listen(self) -> None:
         """Ask for the fleet's alerts from now on. They come once the sender is awake."""
-        self.alerts_since_ms = self.alerts_since_ms or int(time.time() * 1000)
+        self.alerts_since_ms = self.alerts_since_ms or wall_ms()
 
     def wake(self) -> None:
         if self._sender:

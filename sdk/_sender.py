@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from straywatch._process import logger
 from straywatch._transport import Outgoing, Refused, Unavailable, open_transport
+from straywatch.streams.clock import wall_ms
 from straywatch.streams.topics import Topic
 
 if TYPE_CHECKING:
@@ -120,7 +121,7 @@ class Sender:
             try:
                 async for alert in self._transport.alerts(since_ms):
                     self._outbox.on_alert(alert)
-                    since_ms = max(since_ms, int((time.time() - 60) * 1000))  # Allows for clocks a minute apart.
+                    since_ms = max(since_ms, wall_ms() - 60_000)  # Allows for clocks a minute apart.
             except Exception as error:
                 if time.monotonic() > complain_at and not self._outbox.problem:
                     complain_at = float("inf")

@@ -1,16 +1,12 @@
 """How a server is set up."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from straywatch.agents.config import Config
+from straywatch.streams.clock import wall_ms
 from straywatch.streams.cluster import Cluster
-
-
-def wall_clock_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 @dataclass(frozen=True)
@@ -36,5 +32,5 @@ class Settings:
     """Whether to send incidents to the configured receivers."""
     retention: Retention = Retention()
     max_request_bytes: int = 64 * 2**20
-    clock: Callable[[], int] = wall_clock_ms
+    clock: Callable[[], int] = wall_ms
     """Arrival time, in epoch milliseconds."""

@@ -1,10 +1,10 @@
-import time
 from pathlib import Path
 from typing import Any
 
 import click
 
 from straywatch.cli import options
+from straywatch.streams.clock import wall_ms
 
 
 @click.group("api-keys")
@@ -27,7 +27,7 @@ def create(name: str, rights: tuple[Any, ...], data: Path) -> None:
     """Print a new key. Only its hash is kept."""
     from straywatch.server.keys import Keys
 
-    click.echo(Keys(data).create(name, list(rights), time.time_ns() // 1_000_000))
+    click.echo(Keys(data).create(name, list(rights), wall_ms()))
 
 
 @api_keys.command("list")

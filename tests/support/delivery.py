@@ -9,7 +9,7 @@ import orjson
 
 from straywatch.agents.config import Config
 from straywatch.server.delivery.cases import rehearsal
-from straywatch.server.settings import wall_clock_ms
+from straywatch.streams.clock import wall_ms
 from support.waiting import eventually
 
 SECRET = f"whsec_{base64.b64encode(bytes(range(32))).decode()}"
@@ -78,7 +78,7 @@ def sending_to(**receivers):
 def incident(subject="search", at=None, **fields):
     """An open incident that pages."""
     named = {"incident_id": f"id-{subject}", "subject": subject, "title": f"researcher: `{subject}` is failing"}
-    return rehearsal(at or wall_clock_ms()).model_copy(update=named | {"agent_ids": ["researcher"]} | fields)
+    return rehearsal(at or wall_ms()).model_copy(update=named | {"agent_ids": ["researcher"]} | fields)
 
 
 def revised(earlier, **fields):
