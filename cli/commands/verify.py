@@ -38,8 +38,8 @@ def verify(
 
     import orjson
 
-    from straywatch.cli.commands.keys import public_key_of, trusted_at
     from straywatch.cli.sources import each_record
+    from straywatch.cli.trusting import public_key_of, trusted_at
     from straywatch.graph.chain import Chains
     from straywatch.streams.fields import Json
     from straywatch.streams.records import ChainSealed, Record

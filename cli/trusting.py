@@ -1,0 +1,74 @@
+"""Which signing keys are trusted, by this user and by an installation."""
+
+from contextlib import suppress
+
+import click
+
+from straywatch import keys as store
+from straywatch.cli.options import Remote
+from straywatch.streams.clock import wall_ms
+from straywatch.streams.endpoint import Endpoint
+
+
+def public_key_of(text: str) -> str:
+    if not store.PUBLIC_KEY.fullmatch(text := text.strip().lower()):
+        raise click.UsageError("a public key is 64 hexadecimal digits, as `straywatch keys create` prints it")
+    return text
+
+
+def trusted_at(remote: Remote) -> set[str]:
+    """The keys that an installation trusts, or without one those that this user does."""
+    if remote.endpoint:
+        decisions = Endpoint.from_environment(remote.endpoint).get("decisions").values()
+        return {decision["publicKey"] for decision in decisions if decision["kind"] == "trust"}
+    if not (broker := remote.broker):
+        return store.trusted_keys()
+    import asyncio
+
+    from straywatch.streams import kafka
+    from straywatch.streams.cluster import Cluster
+    from straywatch.streams.codec import BadRecord
+    from straywatch.streams.control import Controls
+    from straywatch.streams.topics import Topic
+
+    async def read() -> set[str]:
+        controls = Controls()
+        async for batch in kafka.read_topics(Cluster.from_environment(broker), Topic.CONTROL):
+            for record in batch:
+                with suppress(BadRecord):  # Workers pass over it too.
+                    controls.apply((record.key or b"").decode(errors="replace"), record.value)
+        return controls.trusted_keys
+
+    return asyncio.run(read())
+
+
+def decide(public_key: str, remote: Remote, *, trusted: bool) -> None:
+    """Tell the installation first, so that nothing changes here if it is away."""
+    if remote.broker:
+        _tell_workers(public_key, remote.broker, trusted=trusted)
+    elif remote.endpoint:
+        server = Endpoint.from_environment(remote.endpoint)
+        server.request("PUT" if trusted else "DELETE", server.target("trusted-keys", public_key))
+    store.set_trusted(public_key, trusted)
+    address = remote.broker or remote.endpoint
+    where = f"here and at {address}" if address else "here; add --broker or --endpoint to tell the pipeline"
+    click.echo(f"{public_key} is {'now' if trusted else 'no longer'} trusted {where}", err=True)
+
+
+def _tell_workers(public_key: str, broker: str, *, trusted: bool) -> None:
+    import asyncio
+
+    from straywatch.streams import kafka
+    from straywatch.streams.admin import ensure_topics
+    from straywatch.streams.cluster import Cluster
+    from straywatch.streams.control import Trust
+    from straywatch.streams.control_log import write_decision
+
+    cluster = Cluster.from_environment(broker)
+
+    async def write() -> None:
+        await ensure_topics(cluster)
+        await write_decision(cluster, Trust(public_key=public_key, at=wall_ms()), withdraw=not trusted)
+
+    with kafka.explained(cluster, "record the decision"):
+        asyncio.run(write())
