@@ -1,5 +1,6 @@
 """Keeps tables within their bounds."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -14,3 +15,20 @@ def prune(table: dict[str, _Value], limit: int, weight: Callable[[_Value], float
     for key in doomed:
         del table[key]
     return len(doomed)
+
+
+class Seen:
+    """The latest ids, for passing over repeats."""
+
+    def __init__(self, limit: int) -> None:
+        self._ids: OrderedDict[str, None] = OrderedDict()
+        self._limit = limit
+
+    def add(self, key: str) -> bool:
+        """Whether it is new."""
+        if key in self._ids:
+            return False
+        self._ids[key] = None
+        if len(self._ids) > self._limit:
+            self._ids.popitem(last=False)
+        return True

@@ -1,7 +1,6 @@
 """Hands alerts, found here or by the fleet's workers, to callbacks and subscribers, each once."""
 
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, Full, Queue
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from straywatch._process import importing
 from straywatch._stats import Stats
+from straywatch.graph.bounds import Seen
 from straywatch.streams.fields import Json
 from straywatch.streams.steps import Finding
 
@@ -33,7 +33,7 @@ class Fresh:
 
     def __init__(self, threshold: float) -> None:
         self._threshold = threshold
-        self._seen: OrderedDict[str, None] = OrderedDict()
+        self._seen = Seen(_REMEMBERED_ALERTS)
 
     def __call__(self, found: LocalAlert | Json) -> "Alert | None":
         with importing():  # Pydantic imports more when it first builds a model.
@@ -47,11 +47,8 @@ class Fresh:
                     alert = Alert.model_validate(found)
                 except ValueError:
                     return None
-        if alert.anomaly_score < self._threshold or alert.alert_id in self._seen:
+        if alert.anomaly_score < self._threshold or not self._seen.add(alert.alert_id):
             return None
-        self._seen[alert.alert_id] = None
-        if len(self._seen) > _REMEMBERED_ALERTS:
-            self._seen.popitem(last=False)
         return alert
 
 

@@ -2,7 +2,7 @@ import click
 
 from straywatch.cli import options
 
-_REMEMBERED = 200_000
+_REMEMBERED_ALERTS = 200_000
 
 
 @click.command()
@@ -13,25 +13,22 @@ _REMEMBERED = 200_000
 def alerts(broker: str | None, endpoint: str | None, follow: bool, output_format: str) -> None:
     """Print alerts, each once."""
     import asyncio
-    from collections import OrderedDict
 
     from pydantic import ValidationError
 
     from straywatch.cli.printing import print_alert
+    from straywatch.graph.bounds import Seen
     from straywatch.streams import codec, kafka
     from straywatch.streams.alerts import Alert
     from straywatch.streams.cluster import Cluster
     from straywatch.streams.endpoint import Endpoint
     from straywatch.streams.topics import Topic
 
-    seen: OrderedDict[str, None] = OrderedDict()
+    seen = Seen(_REMEMBERED_ALERTS)
 
     def show(alert: Alert) -> None:
-        if alert.alert_id in seen:
+        if not seen.add(alert.alert_id):
             return
-        seen[alert.alert_id] = None
-        if len(seen) > _REMEMBERED:
-            seen.popitem(last=False)
         if output_format == "jsonl":
             click.echo(codec.dumps(alert))
         else:
