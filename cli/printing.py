@@ -7,7 +7,8 @@ import click
 from straywatch.streams.alerts import Alert
 from straywatch.streams.text import printable
 
-_COLOURS = {"critical": "red", "warning": "yellow", "notice": "cyan"}
+SEVERITY_COLOURS = {"critical": "red", "warning": "yellow", "notice": "cyan"}
+"""Worst first."""
 
 
 def clock_time(epoch_ms: int) -> str:
@@ -18,9 +19,15 @@ def print_alert(alert: Alert) -> None:
     where = [f"session {alert.session_id}"] if alert.session_id else []
     where += [f"step {alert.node_id}"] if alert.node_id else []
     lines = [
-        click.style(f"{alert.severity.upper():<8} {alert.anomaly_score:.2f}  ", fg=_COLOURS[alert.severity], bold=True)
+        click.style(
+            f"{alert.severity.upper():<8} {alert.anomaly_score:.2f}  ", fg=SEVERITY_COLOURS[alert.severity], bold=True
+        )
         + click.style(printable(alert.agent_id), bold=True)
         + click.style("  " + printable("  ".join([*where, clock_time(alert.timestamp)])), dim=True),
         *(f"  {printable(reason.detector)}: {printable(reason.message)}" for reason in alert.reasons),
     ]
     click.echo("\n".join(lines))
+
+
+def print_problem(where: str, why: object) -> None:
+    click.echo(printable(f"{where}: {why}"), err=True)

@@ -12,9 +12,10 @@ from rich.table import Table
 from rich.text import Text
 
 from straywatch.agents.scan import Summary
+from straywatch.cli.printing import SEVERITY_COLOURS
 from straywatch.detectors.base import WARM_UP_SESSIONS
 from straywatch.streams.alerts import Alert
-from straywatch.streams.text import printable
+from straywatch.streams.text import plural, printable
 
 MAX_SESSIONS_SHOWN = 20
 MAX_AGENTS_SHOWN = 20
@@ -23,7 +24,6 @@ _MAX_AGENTS = 5000
 _MAX_REASONS = 5
 _MAX_RUNS = 12
 _OTHERS = "(others)"
-_COLOURS = {"critical": "red", "warning": "yellow", "notice": "cyan"}
 _COLUMNS = ("Sessions", "Alerted", "Tool calls", "Failed", "Tokens")
 
 
@@ -58,7 +58,7 @@ class Report:
             console.width = 200  # So that a reason stays on one line, for grep.
         parts: list[RenderableType] = [_session(summary) for *_, summary in sorted(self._worst, reverse=True)]
         if (hidden := self._with_alerts - len(self._worst)) > 0:
-            parts.append(Text(f"... and {_count(hidden, 'more session')}: --format jsonl lists them all.\n", "dim"))
+            parts.append(Text(f"... and {plural(hidden, 'more session')}: --format jsonl lists them all.\n", "dim"))
         if self._agents:
             parts += [self._table(warming_up), Text()]
         with console.capture() as captured:
@@ -87,32 +87,28 @@ class Report:
         if self._chains.keys() - {"unchained"}:
             yield Text(f"Hash chains: {', '.join(f'{n:,} {state}' for state, n in self._chains.most_common())}.", "dim")
         if problems:
-            yield Text(f"Skipped {_count(problems, 'item')} that could not be read.", "yellow")
+            yield Text(f"Skipped {plural(problems, 'item')} that could not be read.", "yellow")
         if not total["Sessions"]:
             yield Text("No sessions found.", "bold")
             return
-        verdict = f"{total['Alerted']:,} of {_count(total['Sessions'], 'session')} alerted"
+        verdict = f"{total['Alerted']:,} of {plural(total['Sessions'], 'session')} alerted"
         causes = ", ".join(f"{printable(detector)} {n:,}" for detector, n in self._detectors.most_common())
         yield Text.assemble((verdict, "bold red" if causes else "bold green"), f": {causes}." if causes else ".")
 
 
 def _rank(alert: Alert) -> tuple[int, float]:
-    return -list(_COLOURS).index(alert.severity), alert.anomaly_score
+    return -list(SEVERITY_COLOURS).index(alert.severity), alert.anomaly_score
 
 
 def _style(column: str, figure: int) -> str:
     return "dim" if not figure else "bold red" if column == "Alerted" else ""
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _session(summary: Summary) -> RenderableType:
     alerts = sorted(summary.alerts, key=_rank, reverse=True)
     worst = alerts[0]
     title = Text.assemble(
-        (f"{worst.severity.upper()} {worst.anomaly_score:.2f}", f"bold {_COLOURS[worst.severity]}"),
+        (f"{worst.severity.upper()} {worst.anomaly_score:.2f}", f"bold {SEVERITY_COLOURS[worst.severity]}"),
         "  ",
         (printable(worst.agent_id), "bold"),
         "  ",
@@ -124,10 +120,10 @@ def _session(summary: Summary) -> RenderableType:
     for alert in alerts[:_MAX_REASONS]:
         for reason in alert.reasons:
             rows.add_row(
-                Text(printable(reason.detector), f"not dim {_COLOURS[alert.severity]}"), _prose(reason.message)
+                Text(printable(reason.detector), f"not dim {SEVERITY_COLOURS[alert.severity]}"), _prose(reason.message)
             )
     if len(alerts) > _MAX_REASONS:
-        rows.add_row("", f"... and {_count(len(alerts) - _MAX_REASONS, 'more alert')}")
+        rows.add_row("", f"... and {plural(len(alerts) - _MAX_REASONS, 'more alert')}")
     facts = {"at step": worst.node_id, "conversation": summary.conversation_id, "tools": _path(summary.tools)}
     for label, value in facts.items():
         if value:

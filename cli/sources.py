@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 from straywatch.cli.options import Remote
+from straywatch.cli.printing import print_problem
 from straywatch.streams import codec, lookup
 from straywatch.streams.cluster import Cluster
 from straywatch.streams.endpoint import Endpoint
 from straywatch.streams.fields import Json
 from straywatch.streams.records import Record
-from straywatch.streams.text import printable
 from straywatch.streams.topics import Topic
 
 
@@ -25,7 +25,7 @@ def each_record(
     def report(where: str, why: object) -> None:
         nonlocal unreadable
         unreadable += 1
-        click.echo(printable(f"{where}: {why}"), err=True)
+        print_problem(where, why)
 
     def check(where: str, item: Any) -> None:
         if session_id and type(item) is dict and item.get("sessionId") != session_id:

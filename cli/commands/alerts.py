@@ -16,7 +16,7 @@ def alerts(broker: str | None, endpoint: str | None, follow: bool, output_format
 
     from pydantic import ValidationError
 
-    from straywatch.cli.printing import print_alert
+    from straywatch.cli.printing import print_alert, print_problem
     from straywatch.graph.bounds import Seen
     from straywatch.streams import codec, kafka
     from straywatch.streams.alerts import Alert
@@ -40,7 +40,7 @@ def alerts(broker: str | None, endpoint: str | None, follow: bool, output_format
                 try:
                     show(Alert.model_validate_json(record.value or b""))
                 except ValidationError as error:
-                    click.echo(f"{record.topic}-{record.partition}@{record.offset}: {codec.describe(error)}", err=True)
+                    print_problem(f"{record.topic}-{record.partition}@{record.offset}", codec.describe(error))
 
     broker, endpoint = options.one_source(broker, endpoint)
     if broker:

@@ -12,10 +12,11 @@ def dead_letters(broker: str, match: str, resend: bool, output_format: str) -> N
     """List the records that the workers could not read. Only jsonl shows their contents."""
     import asyncio
 
+    from straywatch.cli.printing import print_problem
     from straywatch.streams import codec, kafka
     from straywatch.streams import dead_letters as post
     from straywatch.streams.cluster import Cluster
-    from straywatch.streams.text import printable
+    from straywatch.streams.text import plural, printable
 
     cluster = Cluster.from_environment(broker)
     letters = (one async for one in post.waiting_letters(cluster) if match in f"{post.position(one)}: {one.reason}")
@@ -29,9 +30,9 @@ def dead_letters(broker: str, match: str, resend: bool, output_format: str) -> N
         sent = left = 0
         async for letter, why_not in post.resend(cluster, letters):
             if why_not:
-                click.echo(printable(f"{post.position(letter)}: {why_not}"), err=True)
+                print_problem(post.position(letter), why_not)
             sent, left = sent + (not why_not), left + bool(why_not)
-        click.echo(f"Resent {sent:,} letters" + (f" and left {left:,}." if left else "."), err=True)
+        click.echo(f"Resent {plural(sent, 'letter')}" + (f" and left {left:,}." if left else "."), err=True)
         return left
 
     with kafka.explained(cluster, "resend the dead letters" if resend else "read the dead letters"):

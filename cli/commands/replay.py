@@ -27,7 +27,7 @@ def replay(
     from straywatch.cli.sources import each_record
     from straywatch.replay import Recording, ReplayError
     from straywatch.streams.fields import Json
-    from straywatch.streams.text import printable
+    from straywatch.streams.text import plural, printable
 
     def show(label: str, value: object) -> None:
         click.echo(printable(f"  {label:<12} {orjson.dumps(value).decode()}"))
@@ -43,7 +43,7 @@ def replay(
         raise click.ClickException(printable(str(error))) from error
     count = len(recording.steps)
     if only and only > count:
-        raise click.ClickException(f"the session has {count} steps")
+        raise click.ClickException(f"the session has {plural(count, 'step')}")
     steps = recording.steps[only - 1 : only] if only else recording.steps
     if output_format == "jsonl":
         for step in steps:

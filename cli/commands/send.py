@@ -20,6 +20,7 @@ def send(files: tuple[Path, ...], broker: str | None, endpoint: str | None) -> N
     from straywatch.cli.sending import send_to_kafka, send_to_server
     from straywatch.streams.cluster import Cluster
     from straywatch.streams.endpoint import Endpoint
+    from straywatch.streams.text import plural
 
     broker, endpoint = options.one_source(broker, endpoint)
     with Inputs(files) as inputs:
@@ -28,6 +29,6 @@ def send(files: tuple[Path, ...], broker: str | None, endpoint: str | None) -> N
         else:
             sent = send_to_server(files, inputs, Endpoint.from_environment(endpoint or ""))
     skipped = f" and skipped {inputs.problems:,}" if inputs.problems else ""
-    click.echo(f"Sent {sent:,} record{'' if sent == 1 else 's'}{skipped}.", err=True)
+    click.echo(f"Sent {plural(sent, 'record')}{skipped}.", err=True)
     if skipped:
         raise SystemExit(1)

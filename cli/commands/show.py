@@ -16,18 +16,16 @@ def show(wanted: str, files: tuple[Path, ...], broker: str | None, endpoint: str
     import orjson
 
     from straywatch.agents.review import review
+    from straywatch.cli.printing import print_problem
     from straywatch.cli.showing import session_lines, state_line
     from straywatch.graph.run import fold
     from straywatch.graph.timeline import logs_by_run, timeline
     from straywatch.streams import lookup
     from straywatch.streams.text import printable
 
-    def report(where: str, why: str) -> None:
-        click.echo(printable(f"{where}: {why}"), err=True)
-
     if not (files or broker or endpoint):
         raise click.UsageError("give a file, --broker or --endpoint")
-    source = lookup.Files(files, report) if files else lookup.remote(*options.one_source(broker, endpoint))
+    source = lookup.Files(files, print_problem) if files else lookup.remote(*options.one_source(broker, endpoint))
     sessions, run_id = {wanted: source.session(wanted)}, None
     if not sessions[wanted]:
         run_id = wanted
@@ -42,7 +40,7 @@ def show(wanted: str, files: tuple[Path, ...], broker: str | None, endpoint: str
         click.echo(orjson.dumps({"run": state.model_dump()}) if output_format == "jsonl" else state_line(state))
     for name, found in reviews.items():
         for problem in found.problems:
-            report(f"a record of session {name}", problem)
+            print_problem(f"a record of session {name}", problem)
         traces = [trace for trace in found.traces if not run_id or getattr(trace, "run_id", None) in (None, run_id)]
         lines = list(timeline(traces, logs_by_run(fact for fact in facts if fact.session_id == name).values()))
         if output_format == "text":

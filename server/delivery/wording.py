@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from straywatch.server.delivery.cases import TEST_ID, Message
 from straywatch.streams.incidents import Incident
-from straywatch.streams.text import printable
+from straywatch.streams.text import plural, printable
 
 # No escape means the same to every chat service, and Alertmanager's templates escape nothing. So the characters that
 # mentions, tags and links are made of become their full-width forms, which read alike and mean nothing anywhere.
@@ -34,7 +34,7 @@ def title(message: Message) -> str:
 def details(incident: Incident) -> str:
     """How far it reaches, after the whole reason if the title had no room for it."""
     counts = {"alert": incident.alerts, "session": incident.sessions, "agent": incident.agents}
-    alerts, sessions, agents = (f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+    alerts, sessions, agents = (plural(count, noun) for noun, count in counts.items())
     reach = f"{alerts} in {sessions} of {agents} since {moment(incident.episode):%Y-%m-%d %H:%M} UTC."
     reason = inert(incident.title, _REASON_CHARS)
     return f"{reason}\n{reach}" if len(reason) > _TITLE_CHARS else reach
