@@ -68,7 +68,11 @@ data = click.option(
     help="The server's folder: its store and its API keys.",
 )
 output_format = click.option(
-    "--format", "output_format", type=click.Choice(["text", "jsonl"], case_sensitive=False), default="text"
+    "--format",
+    "output_format",
+    type=click.Choice(["text", "jsonl"], case_sensitive=False),
+    default="text",
+    help="jsonl prints one JSON object a line.",
 )
 config = click.option(
     "--config",

@@ -33,7 +33,7 @@ def create(name: str, rights: tuple[Any, ...], data: Path) -> None:
 @api_keys.command("list")
 @options.data
 def list_keys(data: Path) -> None:
-    """Print each key's name, rights and age."""
+    """Print each key's name, rights and time of creation."""
     from straywatch.cli.printing import clock_time
     from straywatch.server.keys import Keys
     from straywatch.streams.text import printable

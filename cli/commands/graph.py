@@ -3,7 +3,7 @@ import click
 from straywatch.cli import options
 
 
-@click.command()
+@click.command(short_help="Print an agent's behaviour graph.")
 @click.argument("agent_id", required=False)
 @options.broker(required=False)
 @options.endpoint()
@@ -12,6 +12,7 @@ from straywatch.cli import options
     "output_format",
     type=click.Choice(["text", "dot", "mermaid", "json"], case_sensitive=False),
     default="text",
+    help="dot is for Graphviz.",
 )
 def graph(agent_id: str | None, broker: str | None, endpoint: str | None, output_format: str) -> None:
     """Print an agent's behaviour graph: what it does, and what it does next. Without an agent, list the agents."""

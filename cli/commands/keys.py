@@ -9,7 +9,7 @@ from straywatch.cli.trusting import decide, public_key_of, trusted_at
 _KEY_VARIABLE = "STRAYWATCH_SIGNING_KEY"
 
 
-@click.group()
+@click.group(short_help="Manage signing, digest and trusted keys.")
 def keys() -> None:
     """Manage the signing key, the digest key, and the keys that are trusted."""
 

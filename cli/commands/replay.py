@@ -10,7 +10,7 @@ from straywatch.cli import options
 @click.argument("files", nargs=-1, type=options.INPUT_FILE)
 @options.broker(required=False)
 @options.endpoint()
-@click.option("--session", "session_id", help="Needed when there is more than one, and without a file.")
+@click.option("--session", "session_id", metavar="ID", help="Needed when there is more than one, and without a file.")
 @click.option("--step", "only", type=click.IntRange(min=1), help="Show this step alone, with its snapshot's context.")
 @options.output_format
 def replay(

@@ -5,7 +5,7 @@ import click
 from straywatch.cli import options
 
 
-@click.command()
+@click.command(short_help="Publish files of records or OTLP traces.")
 @click.argument("files", nargs=-1, required=True, type=options.INPUT_FILE)
 @options.broker(required=False)
 @options.endpoint()

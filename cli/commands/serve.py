@@ -22,9 +22,27 @@ from straywatch.cli import options
     "--keep-values", is_flag=True, show_envvar=True, help="Store the arguments and results that other SDKs send."
 )
 @click.option("--notify/--no-notify", default=True, show_envvar=True, help="Send incidents to the config's receivers.")
-@click.option("--retention-days", type=click.FloatRange(0, 36_500, min_open=True), default=7.0, show_envvar=True)
-@click.option("--retention-gib", type=click.FloatRange(0, 2**20, min_open=True), default=10.0, show_envvar=True)
-@click.option("--max-request-mib", type=click.IntRange(1), default=64, show_envvar=True, help="After inflating.")
+@click.option(
+    "--retention-days",
+    type=click.FloatRange(0, 36_500, min_open=True),
+    default=7.0,
+    show_envvar=True,
+    help="The store drops what is older.",
+)
+@click.option(
+    "--retention-gib",
+    type=click.FloatRange(0, 2**20, min_open=True),
+    default=10.0,
+    show_envvar=True,
+    help="Past this size, the store drops its oldest.",
+)
+@click.option(
+    "--max-request-mib",
+    type=click.IntRange(1),
+    default=64,
+    show_envvar=True,
+    help="The largest request, after inflating.",
+)
 def serve(
     broker: str | None,
     host: str,

@@ -5,7 +5,7 @@ import click
 from straywatch.cli import options
 
 
-@click.command()
+@click.command(short_help="Show a session or a run.")
 @click.argument("wanted", metavar="ID")
 @click.argument("files", nargs=-1, type=options.INPUT_FILE)
 @options.broker(required=False)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 _LISTED = 20
 
 
-@click.command()
+@click.command(short_help="Show how the workers or a server stand.")
 @options.broker(required=False)
 @options.endpoint()
 @options.output_format

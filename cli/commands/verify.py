@@ -19,7 +19,7 @@ _MEANINGS = {
 @click.argument("files", nargs=-1, type=options.INPUT_FILE)
 @options.broker(required=False)
 @options.endpoint()
-@click.option("--session", "session_id", help="Check this session only.")
+@click.option("--session", "session_id", metavar="ID", help="Check this session only.")
 @click.option("--trust", "also_trusted", metavar="PUBLIC_KEY", multiple=True, help="Trust this key too.")
 @options.output_format
 def verify(

@@ -22,12 +22,14 @@ def _address(_context: click.Context, _option: click.Parameter, text: str | None
     "--partitions",
     type=click.IntRange(1),
     envvar="STRAYWATCH_PARTITIONS",
+    show_envvar=True,
     help="For topics that must be created, and so the most workers that can share the work.  [default: 6]",
 )
 @click.option(
     "--replication",
     type=click.IntRange(1),
     envvar="STRAYWATCH_REPLICATION",
+    show_envvar=True,
     help="For topics that must be created.  [default: 3, or every broker if there are fewer]",
 )
 @click.option(
@@ -35,6 +37,7 @@ def _address(_context: click.Context, _option: click.Parameter, text: str | None
     metavar="[HOST:]PORT",
     callback=_address,
     envvar="STRAYWATCH_MONITOR",
+    show_envvar=True,
     help="Serve /livez, /readyz and /metrics, on loopback unless a host is given. Port 0 picks a free one.",
 )
 @click.option(
@@ -42,6 +45,8 @@ def _address(_context: click.Context, _option: click.Parameter, text: str | None
     type=click.Choice(["text", "json"], case_sensitive=False),
     default="text",
     envvar="STRAYWATCH_LOG_FORMAT",
+    show_envvar=True,
+    help="json logs one object a line.",
 )
 def worker(
     broker: str,
