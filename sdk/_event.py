@@ -78,6 +78,9 @@ class TraceEvent:
         """A copy, or an event returned from another process, has the public fields and no tie to the session."""
         return {key: value for key, value in vars(self).items() if not key.startswith("_")}
 
+    def _inside(self) -> Scope:
+        return self._session, self.agent_id, self.node_id
+
     def _end(self, error: BaseException | None = None, output: Frozen | None = None) -> None:
         """Record the action, once. Never raises."""
         session, runtime = self._session, self._runtime

@@ -2,17 +2,16 @@
 
 import functools
 import inspect
-import sys
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
+from collections.abc import Awaitable, Callable, Generator, Mapping
 from contextvars import Token
 from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from straywatch import _fields
 from straywatch._event import TOOL, TraceEvent
+from straywatch._generators import iterate, traced_async_generator
 from straywatch._plain import name
 from straywatch._session import Scope, Session
-from straywatch._values import Yields
 from straywatch.streams.fields import PRIMITIVES, Json
 
 if TYPE_CHECKING:
@@ -73,7 +72,7 @@ class Tracer:
         self._event = event = self._begin(self._tool, self._input)
         if player := event._session._player:
             player.refuse_block(event)
-        self._token: Token[Scope | None] = self._client._scope.set(_inside(event))
+        self._token: Token[Scope | None] = self._client._scope.set(event._inside())
         return event
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -101,11 +100,11 @@ class Tracer:
             return event
 
         if inspect.isasyncgenfunction(function):
-            wrapper = _traced_async_generator(function, begin)
+            wrapper = traced_async_generator(function, begin)
         elif inspect.isgeneratorfunction(function):
 
             def wrapper(*args: Any, **kwargs: Any) -> Any:
-                return (yield from _iterate(function(*args, **kwargs), lambda: begin(args, kwargs)))
+                return (yield from iterate(function(*args, **kwargs), lambda: begin(args, kwargs)))
 
         elif inspect.iscoroutinefunction(function):
 
@@ -143,10 +142,6 @@ class Tracer:
         return event
 
 
-def _inside(event: TraceEvent) -> Scope:
-    return event._session, event.agent_id, event.node_id
-
-
 def _holder_of_arguments(fn: Callable[[], Any]) -> object:
     """What a call with no arguments works on: a method's object, or the closure that was made for it."""
     if type(fn) is FunctionType and not (fn.__closure__ or fn.__defaults__ or fn.__code__.co_names):
@@ -175,9 +170,9 @@ def _run(event: TraceEvent, fn: Callable[[], Any], *, may_await: bool = False) -
     if kind is CoroutineType:
         return _resume(_Claim(event), result)
     if kind is GeneratorType:
-        return _iterate(result, _Claim(event), is_running=True)
+        return iterate(result, _Claim(event), is_running=True)
     if kind is AsyncGeneratorType:
-        return _traced_async_generator(lambda: result, _Claim(event), is_running=True)()
+        return traced_async_generator(lambda: result, _Claim(event), is_running=True)()
     if may_await and hasattr(kind, "__await__"):
         return _Undecided(event, result)
     event.output = result
@@ -225,7 +220,7 @@ async def _pair(result: Awaitable[Any], event: TraceEvent) -> tuple[Any, TraceEv
 
 async def _finish(event: TraceEvent, fn: Callable[[], Awaitable[Any]]) -> Any:
     client = event._session._client
-    token = client._scope.set(_inside(event))
+    token = client._scope.set(event._inside())
     try:
         event.output = result = await fn()
     except BaseException as error:
@@ -235,112 +230,6 @@ async def _finish(event: TraceEvent, fn: Callable[[], Awaitable[Any]]) -> Any:
         client._leave(token)
     event._end()
     return result
-
-
-class _Iteration:
-    """Each `with` is one stretch of a generator's running. Between them, the consumer is outside the event."""
-
-    def __init__(self, event: TraceEvent) -> None:
-        self.event, self.client = event, event._session._client
-        self.yields = Yields(event._session._runtime.values)
-        self.thrown: BaseException | None = None
-        """What the consumer threw in, which is no failure of the generator's when it comes back out."""
-        self._scope: Scope | None = _inside(event)
-
-    def __enter__(self) -> None:
-        self.event._runtime.suspended.pop(self.event, None)
-        self._outside = self.client._scope.get()
-        self.client._scope.set(self._scope)
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._scope = self.client._scope.get()  # The generator may have yielded inside a block of its own.
-        self.client._scope.set(self._outside)
-        if error is not None:
-            is_done = error is self.thrown or isinstance(error, StopIteration | StopAsyncIteration)
-            self.end(None if is_done else error)
-        else:
-            self.event._runtime.suspended[self.event] = self.end
-
-    def end(self, error: BaseException | None = None) -> None:
-        self.event._runtime.suspended.pop(self.event, None)
-        self.event._end(error, self.yields.finish())
-
-
-def _iterate(
-    generator: Generator[Any, Any, Any], begin: Callable[[], TraceEvent], *, is_running: bool = False
-) -> Generator[Any, Any, Any]:
-    event = begin()
-    if not is_running and (player := event._session._player) and (step := player.answer(event)):
-        return (yield from step.outcome())
-    iteration = _Iteration(event)
-    resume: Callable[[Any], Any] = generator.send
-    sent: Any = None
-    while True:
-        try:
-            with iteration:
-                item = resume(sent)
-        except StopIteration as stop:
-            return stop.value
-        iteration.yields.add(item)
-        try:
-            resume, sent = generator.send, (yield item)
-        except GeneratorExit:
-            with iteration:
-                generator.close()
-            iteration.end()
-            raise
-        except BaseException as error:
-            resume = generator.throw
-            sent = iteration.thrown = error
-
-
-def _traced_async_generator(
-    function: Callable[..., AsyncGenerator[Any, Any]],
-    begin: Callable[[tuple[Any, ...], Json], TraceEvent],
-    *,
-    is_running: bool = False,
-) -> Callable[..., AsyncGenerator[Any, Any]]:
-    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        generator = function(*args, **kwargs)
-        event = begin(args, kwargs)
-        if not is_running and (player := event._session._player) and (step := player.answer(event)):
-            for item in step.outcome():
-                yield item
-            return
-        iteration = _Iteration(event)
-        resume: Callable[[Any], Awaitable[Any]] = _first_step
-        sent: Any = generator
-        while True:
-            try:
-                with iteration:
-                    item = await resume(sent)
-            except StopAsyncIteration:
-                return
-            iteration.yields.add(item)
-            try:
-                resume, sent = generator.asend, (yield item)
-            except GeneratorExit:
-                try:
-                    with iteration:
-                        await generator.aclose()
-                finally:
-                    iteration.end()
-                raise
-            except BaseException as error:
-                resume = generator.athrow
-                sent = iteration.thrown = error
-
-    return wrapper
-
-
-def _first_step(generator: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
-    """Keep the event loop from adopting a generator that its wrapper closes, or both would close it at once."""
-    hooks = sys.get_asyncgen_hooks()
-    sys.set_asyncgen_hooks(None, lambda _: None)
-    try:
-        return generator.asend(None)
-    finally:
-        sys.set_asyncgen_hooks(*hooks)
 
 
 def _arguments_by_name(function: Callable[..., Any]) -> tuple[Callable[[tuple[Any, ...], Json], Json], bool]:
