@@ -14,6 +14,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from straywatch.agents.checkpoint import LOST
+from straywatch.agents.session_stage import MISPLACED
 from straywatch.agents.tenure import wall_ms
 from straywatch.agents.worker import Worker
 from straywatch.streams import kafka
@@ -25,7 +26,7 @@ logger = logging.getLogger(__name__)
 UNREADY_AFTER_S = 20
 WEDGED_AFTER_S = 120
 
-_ALARMS = ("dead_letters", LOST)  # Exported from zero, or `increase` would miss the first.
+_ALARMS = ("dead_letters", LOST, MISPLACED)  # Exported from zero, or `increase` would miss the first.
 
 
 class Monitor(Collector):

@@ -15,7 +15,11 @@ from straywatch.streams.spans import Span
 from straywatch.streams.steps import REPEATABLE, Step
 from straywatch.streams.topics import Topic
 
+MISPLACED = "sessions_misplaced"
+"""The total of sessions that began on a partition other than the one their id leads to."""
+
 _SWEEP_EVERY_MS = 1000
+_MAX_LETTERS_PER_RECORD = 1000  # An array of numbers would otherwise make half a million, and stall its worker.
 
 
 class SessionStage(Stage):
@@ -57,6 +61,7 @@ class SessionStage(Stage):
             except codec.BadRecord as error:
                 self.reject(topic, offset, None, value, error, out)
                 continue
+            bad = 0
             for index, item in enumerate(items):
                 try:
                     record = codec.validate(item)
@@ -82,7 +87,12 @@ class SessionStage(Stage):
                         self.audits.take(session, record, item, arrived_ms, out)
                     taken += 1
                 except Exception as error:  # Whatever one item does, its neighbours go on.
-                    self.reject(topic, offset, index, value if len(items) == 1 else item, error, out)
+                    bad += isinstance(value, bytes)  # A file's or a request's items are each reported.
+                    if bad <= _MAX_LETTERS_PER_RECORD:
+                        self.reject(topic, offset, index, value if len(items) == 1 else item, error, out)
+            if bad > _MAX_LETTERS_PER_RECORD:
+                why = codec.BadRecord(f"{bad - _MAX_LETTERS_PER_RECORD:,} more of its items cannot be read")
+                self.reject(topic, offset, None, value, why, out)
         self.totals["facts" if on_facts else "traces"] += taken
         self.totals["repeats"] += repeats
         self._put_all_back(touched, arrived_ms, out)
@@ -116,6 +126,8 @@ class SessionStage(Stage):
         if session_id in self.closed.rows:
             return thaw(Session, self.closed.pop(session_id))
         self.totals["sessions"] += 1
+        if not self.context.belongs_here(session_id):
+            self.totals[MISPLACED] += 1
         return Session(session_id, agent_id)
 
     def _take_spans(

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -62,6 +62,8 @@ class Context:
     topic_prefix: str = "straywatch"
     live: bool = True
     """False for files, which may be excerpts: there, silence means nothing."""
+    belongs_here: Callable[[str], bool] = field(default=lambda _: True)
+    """Whether senders that partition as ours do would put this key on this partition."""
 
 
 class Stage(ABC):

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from straywatch.agents.checkpoint import LOST, read_checkpoint, read_manifest
 from straywatch.agents.scoring_stage import ScoringStage
+from straywatch.agents.session_stage import MISPLACED
 from straywatch.agents.stage import Context
 from straywatch.agents.stages import STAGES
 from straywatch.agents.tables import Row
@@ -135,6 +136,11 @@ def _warnings(partitions: list[PartitionStatus], totals: Counter[str], agents: l
         yield "the workers are rebalancing"
     if count := totals["dead_letters"]:
         yield f"{count:,} records could not be read; `straywatch dead-letters` lists them"
+    if count := totals[MISPLACED]:
+        yield (
+            f"{count:,} sessions arrived on an unexpected partition, and may have been judged in parts; "
+            "key records by sessionId with Java's partitioner (librdkafka: partitioner=murmur2_random)"
+        )
     for what in ("sessions", "agents", "incidents"):
         if count := totals[f"{what}_evicted"]:
             yield f"{count:,} {what} were evicted to stay within [limits]"

@@ -172,7 +172,10 @@ class Tenure:
     async def _restore(self, slot: Slot) -> None:
         kind, number = slot
         log = self._logs[slot] = CheckpointLog(self._cluster, kind.checkpoints, number)
-        stage = kind(replace(self._context, partition=number))
+        count = self._context.partitions
+        stage = kind(
+            replace(self._context, partition=number, belongs_here=lambda key: kafka.partition_for(key, count) == number)
+        )
         stage.restore(await log.open())
         positions, inputs = {}, {}
         for topic in kind.inputs:

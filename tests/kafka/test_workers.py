@@ -117,6 +117,25 @@ def test_bad_records_become_dead_letters_beside_good_ones_and_can_be_resent(clus
         assert letters("--resend").stderr.splitlines()[-1] == "Resent 0 letters and left 2."
 
 
+def test_an_array_of_numbers_makes_few_letters_and_its_one_event_still_counts(cluster, tmp_path):
+    produce(cluster, Topic.TRACES, [[0] * 400_000 + [call("s", 0)]], key="s")
+    with Worker.on(cluster, tmp_path / "log"):
+        assert counted(cluster, "session", "traces", 1) == 1
+    assert status(cluster).dead_letters == 1001
+    last = consume(cluster, Topic.DEAD_LETTERS)[-1]
+    assert (last["index"], last["reason"]) == (None, "399,000 more of its items cannot be read")
+
+
+def test_a_session_that_arrives_on_two_partitions_is_noticed(cluster, tmp_path):
+    produce(cluster, Topic.TRACES, [call(f"whole-{number}", 0) for number in range(10)])
+    for partition in (0, 1):
+        produce(cluster, Topic.TRACES, [call("split", partition)], partition=partition)
+    with Worker.on(cluster, tmp_path / "log"):
+        assert counted(cluster, "session", "traces", 12) == 12
+        (warning,) = status(cluster).warnings
+    assert warning.startswith("1 sessions arrived on an unexpected partition") and "murmur2_random" in warning
+
+
 def test_a_clean_stop_saves_everything_and_what_retention_then_takes_is_reported(cluster, tmp_path):
     async def remove_before(offset):
         async with kafka.connected(new_admin(cluster), cluster) as admin:
