@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from straywatch.streams.fields import MAX_NAME_CHARS, VALUE_FIELDS, Json
+from straywatch.streams.fields import MAX_NAME_CHARS
 
 REDACTED = "[redacted]"
 
@@ -103,16 +103,3 @@ def scrub(value: Any) -> Any:
             return [scrub_text(value[0]), _scrub_under(*value)]
         return [scrub(item) for item in value]
     return value
-
-
-def scrub_record(record: Json) -> Json:
-    """A record without the secrets in its values. If they are hashed into a chain, which any change would break,
-    one secret erases them all.
-    """
-    values = {name: record[name] for name in VALUE_FIELDS.intersection(record)}
-    scrubbed = {name: scrub(value) for name, value in values.items()}
-    if scrubbed == values:
-        return record
-    if "valuesHash" in record:
-        return {name: value for name, value in record.items() if name not in values}
-    return record | scrubbed

@@ -7,7 +7,7 @@ import orjson
 import pydantic
 import pytest
 
-from straywatch.streams.scrub import REDACTED, may_hold_secret, scrub, scrub_record
+from straywatch.streams.scrub import REDACTED, may_hold_secret, scrub
 from support.sdk import verdict
 
 
@@ -146,9 +146,3 @@ def test_a_secret_that_straddles_the_cut_is_scrubbed(recorder):
     dev = recorder(mode="DEV", max_value_bytes=64)
     dev.sw.trace("t", lambda: "x " * 25 + f"ghp_{SECRET}")
     assert dev.calls()[0]["output"]["text"].endswith(REDACTED)
-
-
-def test_scrubbing_a_chained_record_erases_its_values_instead_of_editing_them():
-    record = {"input": {"password": "x"}, "output": 1}
-    assert scrub_record(record) == {"input": {"password": REDACTED}, "output": 1}
-    assert scrub_record(record | {"valuesHash": "h", "valuesSalt": "s"}) == {"valuesHash": "h"}

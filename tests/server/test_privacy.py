@@ -8,6 +8,8 @@ from straywatch.graph import hashing
 from straywatch.server.screening import admit
 from straywatch.server.settings import Retention
 from straywatch.server.view import values
+from straywatch.server.view.values import without_secrets
+from straywatch.streams.scrub import REDACTED
 from support.sdk import Recorder
 from support.server import SECRET, Clock, call, ended, files_of, leaky_records, looping_session, normal_session, serving
 from support.waiting import eventually
@@ -148,3 +150,11 @@ def test_of_another_senders_validation_issues_the_paths_and_codes_are_kept(api):
     (event,) = api.items("/sessions/s/events")
 
     assert event["record"]["issues"] == [{"path": ["phone", 0], "code": "required"}]
+
+
+def test_scrubbing_a_chained_record_erases_its_values_instead_of_editing_them():
+    body = {"actionType": "ToolInvocation", "nodeId": "n", "inputDigest": "d"}
+    values = {"input": {"password": "x"}, "output": 1}
+    assert without_secrets(body | values) == body | {"input": {"password": REDACTED}, "output": 1}
+    chained = body | {"producer": "p", "hash": "h", "valuesHash": "v"}
+    assert without_secrets(chained | values | {"valuesSalt": "s"}) == chained
