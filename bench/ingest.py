@@ -29,9 +29,9 @@ BATCH = 500
 
 
 @contextmanager
-def server():
+def server(*options):
     with tempfile.TemporaryDirectory() as data:
-        command = [sys.executable, "-m", "straywatch", "serve", "--port", "0", "--data", data]
+        command = [sys.executable, "-m", "straywatch", "serve", "--port", "0", "--data", data, *options]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             try:
                 yield Endpoint(process.stderr.readline().split()[3].rstrip(",")), psutil.Process(process.pid)
