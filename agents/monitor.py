@@ -15,9 +15,9 @@ from prometheus_client.registry import Collector
 
 from straywatch.agents.checkpoint import LOST
 from straywatch.agents.session_stage import MISPLACED
-from straywatch.agents.tenure import wall_ms
 from straywatch.agents.worker import Worker
 from straywatch.streams import kafka
+from straywatch.streams.clock import wall_ms
 from straywatch.streams.cluster import Unreachable
 from straywatch.streams.errors import StraywatchError
 

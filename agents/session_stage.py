@@ -16,8 +16,9 @@ from straywatch.streams.steps import REPEATABLE, Step
 from straywatch.streams.topics import Topic
 
 MISPLACED = "sessions_misplaced"
-"""The total of sessions that began on a partition other than the one their id leads to."""
+"""The checked sessions that began on a partition other than the one their id leads to."""
 
+_CHECK_FIRST, _CHECK_EVERY = 1000, 32  # Java's hash is dear in Python, and a wrong partitioner shows in a sample.
 _SWEEP_EVERY_MS = 1000
 _MAX_LETTERS_PER_RECORD = 1000  # An array of numbers would otherwise make half a million, and stall its worker.
 
@@ -125,8 +126,8 @@ class SessionStage(Stage):
         self.audits.reopen(session_id)
         if session_id in self.closed.rows:
             return thaw(Session, self.closed.pop(session_id))
-        self.totals["sessions"] += 1
-        if not self.context.belongs_here(session_id):
+        self.totals["sessions"] = count = self.totals["sessions"] + 1
+        if (count <= _CHECK_FIRST or not count % _CHECK_EVERY) and not self.context.belongs_here(session_id):
             self.totals[MISPLACED] += 1
         return Session(session_id, agent_id)
 

@@ -141,7 +141,7 @@ def _warnings(partitions: list[PartitionStatus], totals: Counter[str], agents: l
             f"{count:,} sessions arrived on an unexpected partition, and may have been judged in parts; "
             "key records by sessionId with Java's partitioner (librdkafka: partitioner=murmur2_random)"
         )
-    for what in ("sessions", "agents", "incidents"):
+    for what in ("sessions", "traces", "agents", "incidents"):
         if count := totals[f"{what}_evicted"]:
             yield f"{count:,} {what} were evicted to stay within [limits]"
     keys = defaultdict[str, set[str]](set)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
@@ -16,6 +15,7 @@ from straywatch.agents.partition import Partition
 from straywatch.agents.stage import Context
 from straywatch.agents.stages import StageType
 from straywatch.streams import kafka
+from straywatch.streams.clock import wall_ms
 from straywatch.streams.cluster import Cluster, ClusterError
 from straywatch.streams.topics import Topic
 
@@ -26,10 +26,6 @@ Slot = tuple[StageType, int]
 _MAX_GAP_READ = 10_000
 _IDLE_CHECKPOINT_MS = 30_000
 _BUSY_PATIENCE_TICKS = 10  # In a backlog a batch can wait in Faust for seconds, and is not lost.
-
-
-def wall_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 @dataclass

@@ -15,7 +15,8 @@ from straywatch.agents.config import Config
 from straywatch.agents.driver import App
 from straywatch.agents.stage import Context
 from straywatch.agents.stages import STAGES, StageType
-from straywatch.agents.tenure import Slot, Tenure, wall_ms
+from straywatch.agents.tenure import Slot, Tenure
+from straywatch.streams.clock import wall_ms
 from straywatch.streams.cluster import Cluster, ClusterError, Unreachable
 from straywatch.streams.control_log import follow_decisions
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _TICK_S = 0.5
 
 
-@click.command()
+@click.command(short_help="Watch a simulated fleet go astray.")
 @click.option("--seed", default=1, help="Another seed gives another fleet.")
 @click.option("--console/--no-console", default=None, help="Stay open and serve the console.  [default: in a terminal]")
 @click.option("--port", default=0, type=click.IntRange(0, 65535), help="The console's port.  [default: a free one]")
