@@ -1,6 +1,6 @@
 """How fast `scan` reads each format, and whether its memory follows the size of the file.
 
-    python bench/formats_speed.py [--spans N] [--keep FOLDER]
+    python bench/formats_speed.py [--spans N] [--keep FOLDER] [--large]
 
 The spans are those of eight-turn runs, with the message history on each model span. Times are the CPU time of the whole
 command, start-up included.
@@ -21,6 +21,7 @@ from support import otlp
 
 TOOLS = ["search", "read", "compare", "check", "write"]
 TURNS, BATCH, DISTINCT_BATCHES = 8, 510, 8
+LARGE = 18
 
 
 def spans():
@@ -68,10 +69,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--spans", type=int, default=100_000)
     parser.add_argument("--keep", type=Path, help="Write the files here, and leave them.")
+    parser.add_argument("--large", action="store_true", help="Compare a small file with one of over 2 GB.")
     options = parser.parse_args()
     print("| Format | Spans | MiB | Spans a second | Peak MiB |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        for form, times in [("JSON Lines", 1), ("JSON array", 1), ("protobuf", 1), ("protobuf", 4)]:
+        usual = [("JSON Lines", 1), ("JSON array", 1), ("protobuf", 1), ("protobuf", 4)]
+        for form, times in [("JSON Lines", 2), ("JSON Lines", LARGE)] if options.large else usual:
             path = (options.keep or Path(scratch)) / f"{form.replace(' ', '-')}-{times}"
             count = write(path, form, times * options.spans)
             sessions, seconds, peak = measure(path)

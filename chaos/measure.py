@@ -21,7 +21,7 @@ from aiokafka import AIOKafkaProducer
 from chaos.audit import TIMER_DETECTORS, checkpointed, end_offsets
 from chaos.fleet import Fleet, Process, until
 from chaos.load import Load
-from chaos.probes import Probes
+from chaos.probes import Probes, SdkProbes
 from chaos.traffic import HOT_AGENT, Traffic
 from straywatch.agents.status import read_status
 from straywatch.streams import kafka
@@ -113,9 +113,9 @@ async def idle(broker: str, seconds: int) -> None:
 @click.option("--workers", default=1)
 @click.option("--seconds", default=60)
 async def latency(broker: str, rate: int, workers: int, seconds: int) -> None:
-    """From sending an event to reading its alert, under steady load."""
+    """From the end of an SDK call to `on_anomaly`, under steady load."""
     async with installation(broker, workers) as (fleet, producer):
-        load, probes = Load(producer, fleet.cluster, Traffic(1), rate), Probes(producer, fleet.cluster)
+        load, probes = Load(producer, fleet.cluster, Traffic(1), rate), SdkProbes(producer, fleet.cluster)
         async with running(load.run(every_s=0.02), probes.run()):
             await asyncio.sleep(15)  # The broker's JVM warms up, and so do the agents' baselines.
             before = sum(map(cpu_s, fleet.running))

@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from itertools import cycle
 
 import orjson
 from aiokafka import AIOKafkaProducer
 
+import straywatch
 from chaos.fleet import until
 from chaos.traffic import Traffic
 from straywatch.streams import kafka
@@ -14,6 +16,7 @@ from straywatch.streams.publish import publish
 from straywatch.streams.topics import Topic
 
 _EVERY_S = 0.025
+_AGENTS = [f"probed-{number}" for number in range(12)]
 
 
 class Probes:
@@ -47,3 +50,22 @@ class Probes:
             for alert in (orjson.loads(record.value) for record in batch):
                 if alert["detector"] == "loop" and (sent := self._sent.get(alert["sessionId"])):
                     self._delays.setdefault(alert["sessionId"], time.monotonic() - sent)
+
+
+class SdkProbes(Probes):
+    """From the end of one SDK client's call to `on_anomaly` in another, which can only hear of it from a worker."""
+
+    async def run(self) -> None:
+        def heard(alert: straywatch.Alert) -> None:
+            if sent := self._sent.get(alert.session_id):
+                self._delays.setdefault(alert.session_id, time.monotonic() - sent)
+
+        where = {"broker": self._cluster.broker, "topic_prefix": self._cluster.topic_prefix}
+        with straywatch.init(**where) as sender, straywatch.init(**where, on_anomaly=heard) as listener:
+            for agent in _AGENTS:
+                listener.session(agent).end()  # A client hears the alerts of the agents that it has traced.
+            for number, agent in enumerate(cycle(_AGENTS)):
+                with sender.session(agent, session_id=f"probe-{number}"):
+                    sender.emit("GoalDrift", similarity=0.1)
+                    self._sent[f"probe-{number}"] = time.monotonic()
+                await asyncio.sleep(_EVERY_S)
