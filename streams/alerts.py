@@ -52,13 +52,14 @@ class Alert(Model):
     ) -> "Alert":
         """The alert for a finding. The SDK and the workers both come here, so they derive the same ids."""
         detector, subject = finding["detector"], finding["subject"]
-        return cls(
+        # Not validated: the first validation loads pydantic's plug-ins, and Logfire's raises while a process exits.
+        return cls.model_construct(
             alert_id=derive_id(session_id, agent_id, detector, subject),
             session_id=session_id,
             agent_id=agent_id,
             node_id=node_id,
             anomaly_score=finding["score"],
-            reasons=[Reason(detector=detector, **evidence) for evidence in finding["evidence"]],
+            reasons=[Reason.model_construct(detector=detector, **evidence) for evidence in finding["evidence"]],
             detector=detector,
             subject=subject,
             incident_id=derive_id(finding.get("cause", detector), subject or agent_id),

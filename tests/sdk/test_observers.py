@@ -13,7 +13,7 @@ import straywatch
 from straywatch.cli.main import main
 from straywatch.streams import kafka
 from straywatch.streams.topics import Topic
-from support.sdk import Collector
+from support.sdk import Collector, run_script
 from support.waiting import eventually
 
 
@@ -200,3 +200,18 @@ def test_a_sink_that_calls_a_traced_function_does_not_feed_itself(recorder):
     prod.sw.trace("search", lambda: None)
     prod.records()
     assert [call["tool"] for call in prod.calls()] == ["search"]
+
+
+def test_a_local_alert_arrives_even_if_a_pydantic_plugin_cannot_load(tmp_path):
+    """Logfire's cannot once the interpreter is exiting, which is when a short script's alert is built."""
+    (info := tmp_path / "plugin-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: plugin\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[pydantic]\nplugin = plugin:plugin\n")
+    (tmp_path / "plugin.py").write_text("raise RuntimeError")
+    script = f"""
+import sys, straywatch
+sys.path.append({str(tmp_path)!r})
+sw = straywatch.init(on_anomaly=lambda alert: print(alert.detector, alert.reasons[0].observed))
+sw.emit("GoalDrift", agent_id="agent", similarity=0.1)
+"""
+    assert run_script(tmp_path, script)[:2] == (0, "goal-drift 0.1\n")
