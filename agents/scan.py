@@ -172,4 +172,6 @@ class Scan:
                 summary = self._summary(result.session_id)
                 summary.chain, summary.agent_id = result.chain, result.agent_id or summary.agent_id
         for alert in out.alerts:
-            self._summary(alert.session_id).alerts.append(alert)
+            alerts = self._summary(alert.session_id).alerts
+            if all(alert.alert_id != earlier.alert_id for earlier in alerts):  # A session that reopens may repeat one.
+                alerts.append(alert)

@@ -20,6 +20,7 @@ from straywatch.streams.text import plural, printable
 MAX_SESSIONS_SHOWN = 20
 MAX_AGENTS_SHOWN = 20
 
+_VERDICTS = {"untrusted": "intact but not from a trusted key", "missing": "with gaps", "cut": "cut short"}
 _MAX_AGENTS = 5000
 _MAX_REASONS = 5
 _MAX_RUNS = 12
@@ -44,7 +45,7 @@ class Report:
         tokens = summary.input_tokens + summary.output_tokens
         figures = (1, summary.alerted, len(summary.tools), summary.errors, tokens)
         self._agents.setdefault(agent_id, Counter()).update(dict(zip(_COLUMNS, map(int, figures), strict=True)))
-        self._chains[summary.chain if summary.chain in ("valid", "unchained") else "not valid"] += 1
+        self._chains[_VERDICTS.get(summary.chain, summary.chain)] += 1
         if summary.alerts:
             self._with_alerts += 1
             self._detectors.update({alert.detector for alert in summary.alerts if alert.severity != "notice"})
