@@ -1,34 +1,15 @@
 """TLS with SASL/SCRAM, on a broker that has no other way in."""
 
-import datetime
-import ipaddress
-
 import orjson
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from straywatch.streams.cluster import Cluster
 from support.broker import Broker
+from support.tls import certify
 from support.waiting import eventually
 from support.workers import Worker, counted, loop, straywatch
 
 PASSWORD = "only-for-this-test"
-
-
-def certify(folder):
-    """Write a self-signed certificate for 127.0.0.1, and the broker's key store."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name, day = x509.Name.from_rfc4514_string("CN=broker"), datetime.timedelta(days=1)
-    host = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    certificate = builder.add_extension(host, False).sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
-    private = key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    (folder / "ca.pem").write_bytes(certificate)
-    (folder / "keystore.pem").write_bytes(private + certificate)
 
 
 @pytest.fixture(scope="module")

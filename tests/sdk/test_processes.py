@@ -3,7 +3,6 @@
 import asyncio
 import signal
 import socket
-import subprocess
 
 import pytest
 
@@ -13,6 +12,7 @@ from straywatch.streams.cluster import Cluster
 from straywatch.streams.topics import Topic
 from support.broker import Broker, free_port
 from support.sdk import of_kind, read_topic, run_script, start_script, verdict
+from support.tls import certify
 
 TEN_CALLS = """
 import os, signal, sys, time, straywatch
@@ -173,10 +173,7 @@ def test_tracing_loads_nothing_heavy_and_sending_needs_no_worker_library(tmp_pat
 
 
 def test_tls_and_sasl_on_a_broker_that_would_create_topics(tmp_path, kafka_jars):
-    key, cert = tmp_path / "key.pem", tmp_path / "cert.pem"
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*request.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
-    (tmp_path / "store.pem").write_text(key.read_text() + cert.read_text())
+    cert, store = certify(tmp_path)
     broker, secure = Broker(tmp_path / "kafka"), f"127.0.0.1:{free_port()}"
     login = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_agent="letmein";'
     broker.settings |= {
@@ -186,7 +183,7 @@ def test_tls_and_sasl_on_a_broker_that_would_create_topics(tmp_path, kafka_jars)
         "sasl.enabled.mechanisms": "PLAIN",
         "listener.name.sasl_ssl.plain.sasl.jaas.config": login,
         "ssl.keystore.type": "PEM",
-        "ssl.keystore.location": tmp_path / "store.pem",
+        "ssl.keystore.location": store,
     }
     source = """
         import straywatch

@@ -16,6 +16,7 @@ from straywatch.streams.endpoint import Endpoint, EndpointError
 from support.broker import free_port
 from support.sdk import Recorder
 from support.server import Clock, call, looping_session, normal_session, serving
+from support.tls import certify
 from support.waiting import eventually
 
 
@@ -62,14 +63,9 @@ def test_the_sdk_keeps_its_records_until_the_server_is_there_and_splits_what_is_
 
 
 def test_over_tls_both_clients_check_the_certificate(api, tmp_path, monkeypatch):
-    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
-    subprocess.run(
-        ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test", "-out", certificate,
-         "-keyout", key, "-addext", "subjectAltName=IP:127.0.0.1"],
-        check=True, capture_output=True,
-    )  # fmt: skip
+    certificate, store = certify(tmp_path)
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.load_cert_chain(certificate, key)
+    context.load_cert_chain(store)
 
     async def copy(reader, writer):
         with closing(writer), suppress(OSError):
