@@ -4,6 +4,7 @@ Faust keeps the consumer group, the co-partitioning, the agents, timers and sign
 producer and web server are not used: under rebalances its tables count events twice and its producer loses outputs.
 """
 
+import asyncio
 import dataclasses
 import logging
 import os
@@ -22,6 +23,7 @@ from straywatch.streams.cluster import Cluster
 
 SESSION_TIMEOUT_S = 6  # The least that brokers allow by default.
 
+_LEAVE_TIMEOUT_S = 12.0  # Leaving waits for a rebalance under way, which may wait for a dead member to time out.
 _FAUST_LOGGER = logging.getLogger("faust.app")  # A service would otherwise log under the module of its subclass.
 
 
@@ -57,6 +59,15 @@ class _ConsumerThread(stock.AIOKafkaConsumerThread):
 
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Faust would warn that nothing is acknowledged or committed. Checkpoints do the committing."""
+
+    def close(self) -> None:
+        """Faust calls this on a rebalance while it stops, and would close the connections from the wrong thread."""
+
+    async def leave_group(self) -> None:
+        """Call from Faust's own thread."""
+        if self._consumer and self._consumer._coordinator and self.thread_loop.is_running():
+            left = asyncio.run_coroutine_threadsafe(self._consumer._coordinator.close(), self.thread_loop)
+            await asyncio.wait([asyncio.wrap_future(left)], timeout=_LEAVE_TIMEOUT_S)
 
     async def seek_all(self, positions: Mapping[TopicPartition, int]) -> None:
         consumer = self._ensure_consumer()
@@ -131,6 +142,11 @@ class App(faust.App):
     def _consumer_thread(self) -> _ConsumerThread:
         assert isinstance(self.consumer, _Consumer) and isinstance(self.consumer._thread, _ConsumerThread)
         return self.consumer._thread
+
+    async def stop(self) -> None:
+        """Leave the group first, while Faust can still see a rebalance through. The others would wait for a timeout."""
+        await self._consumer_thread.leave_group()
+        await super().stop()
 
     def _create_directories(self) -> None:
         """There are no tables, so nothing goes to disk."""

@@ -27,7 +27,7 @@ CHECKPOINT_EVERY_S = 4.0
 _RETRY_AFTER_S = 2.0  # Long enough for a fenced worker to hear of the rebalance, so that it does not fence back.
 _KAFKA_TIMEOUT_S = 60.0
 _HAND_OVER_TIMEOUT_S = 6.0
-_LEAVE_TIMEOUT_S = 15.0  # Leaving waits for a rebalance under way, which may wait for a dead member to time out.
+_STOP_TIMEOUT_S = 15.0
 
 _PASSING = (KafkaError, Unreachable, OSError)
 
@@ -95,7 +95,7 @@ class Worker:
             for task in tasks:
                 task.cancel()
             await self._discard(self.tenure)
-            await asyncio.wait([asyncio.create_task(self.app.stop())], timeout=_LEAVE_TIMEOUT_S)
+            await asyncio.wait([asyncio.create_task(self.app.stop())], timeout=_STOP_TIMEOUT_S)
         logger.info("stopped")
 
     def stop(self) -> None:

@@ -10,7 +10,7 @@ from straywatch.agents import driver
 from straywatch.streams import kafka
 from straywatch.streams.topics import Topic
 from support.waiting import eventually
-from support.workers import produce
+from support.workers import produce, status
 
 
 @pytest.mark.parametrize(
@@ -19,6 +19,7 @@ from support.workers import produce
         (driver._WholeFetch, "iterate"),
         (driver._ConsumerThread, "_create_worker_consumer"),
         (driver._ConsumerThread, "verify_event_path"),
+        (driver._ConsumerThread, "close"),
         (driver._Consumer, "_new_consumer_thread"),
         (driver._Consumer, "perform_seek"),
         (driver.App, "_create_directories"),
@@ -67,6 +68,34 @@ def test_faust_hands_over_whole_fetches_of_committed_records_from_our_position(c
     assert batches[0][:2] == [b"one", b"two"]
     assert (known.readable, known.end) == (7, 7)
     assert [path.name for path in tmp_path.iterdir()] == []
+
+
+@pytest.mark.parametrize("signal", ["on_before_shutdown", "on_partitions_revoked"])
+def test_an_app_that_stops_during_a_rebalance_still_leaves_its_group(cluster, signal):
+    async def run():
+        app, reached = driver.App(cluster, dict), asyncio.Event()
+
+        async def agent(stream):
+            async for _ in stream:
+                pass
+
+        async def rebalance(*_, **__):
+            coordinator = app._consumer_thread._ensure_consumer()._coordinator
+            app._consumer_thread.thread_loop.call_soon_threadsafe(coordinator.request_rejoin)
+            reached.set()
+            await asyncio.sleep(0.5)
+
+        app.agent(app.topic(cluster.name(Topic.TRACES), value_serializer="raw", acks=False))(agent)
+        await app.start()
+        await asyncio.to_thread(eventually, lambda: app.progress(TopicPartition(cluster.name(Topic.TRACES), 0)))
+        getattr(app, signal).connect(rebalance)
+        if signal == "on_partitions_revoked":
+            await rebalance()
+        await app.stop()
+        return reached.is_set()
+
+    assert asyncio.run(run())
+    assert status(cluster).workers == []
 
 
 def test_clients_that_will_not_stop_are_torn_down(cluster, monkeypatch):
