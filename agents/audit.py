@@ -14,8 +14,8 @@ from straywatch.detectors.consistency import Turns, remember
 from straywatch.detectors.stalls import OpenCall, OpenCalls, node_key
 from straywatch.graph.run import Run
 from straywatch.streams.fields import MAX_NAME_CHARS, Json
+from straywatch.streams.findings import Finding
 from straywatch.streams.records import Behaviour, Call, Diagnostic, Fact, Record, TraceEvent
-from straywatch.streams.steps import Finding
 
 MAX_RUNS = 64
 NEVER = 2**62

@@ -7,8 +7,10 @@ from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from zlib import crc32
 
+from msgspec.structs import replace
+
 from straywatch.agents.stage import Outputs
-from straywatch.streams import codec, kafka
+from straywatch.streams import batches, codec, kafka
 from straywatch.streams.cluster import Cluster
 from straywatch.streams.fields import MAX_RECORD_BYTES
 from straywatch.streams.steps import Step
@@ -38,9 +40,9 @@ def route_steps(steps: list[Step], partitions: int, shards: Mapping[str, int]) -
 
 def pack_steps(steps: list[Step]) -> Iterator[bytes]:
     """A step too large for any record still counts: it goes without its detail."""
-    for value in codec.pack(steps):
+    for value in batches.pack(steps):
         if len(value) > MAX_RECORD_BYTES:
-            yield from codec.pack([Step(*codec.unpack(value)[0])._replace(detail=None)])
+            yield from batches.pack([replace(step, detail=None) for step in batches.read_steps(value)])
         else:
             yield value
 
@@ -82,7 +84,7 @@ class Outbox:
             *((Topic.ANOMALIES, codec.dumps(alert), alert.incident_id.encode()) for alert in out.alerts),
             *((Topic.INCIDENTS, codec.dumps(incident), incident.incident_id.encode()) for incident in out.incidents),
             *((Topic.DEAD_LETTERS, codec.dumps(letter), None) for letter in out.dead_letters),
-            *((Topic.RESULTS, value, b"") for value in (codec.pack(out.results) if out.results else ())),
+            *((Topic.RESULTS, value, b"") for value in (batches.pack(out.results) if out.results else ())),
         ]
         send, name, sent = self.producer.send, self._cluster.name, []
         for topic, value, key in records:

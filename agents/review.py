@@ -8,9 +8,9 @@ from straywatch.agents.stage import Context, Items, Outputs
 from straywatch.graph.timeline import Trace
 from straywatch.streams import codec
 from straywatch.streams.fields import Json, is_fact
+from straywatch.streams.findings import Finding
 from straywatch.streams.records import ChainSealed, Fact
 from straywatch.streams.results import SessionVerdict
-from straywatch.streams.steps import Finding
 from straywatch.streams.topics import Topic
 
 

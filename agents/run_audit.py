@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from straywatch.detectors import consistency
 from straywatch.detectors.consistency import Outcomes
 from straywatch.graph.run import Run
+from straywatch.streams.findings import Finding
 from straywatch.streams.records import Diagnostic, Fact
-from straywatch.streams.steps import Finding
 
 _NODE_FACTS = frozenset(
     f"{kind}_{outcome}" for kind in ("STEP", "REASON", "CAPABILITY") for outcome in ("COMPLETED", "FAILED")

@@ -10,10 +10,11 @@ from straywatch.detectors.base import Visit
 from straywatch.detectors.baseline import Baseline
 from straywatch.detectors.hijack import Hijack
 from straywatch.detectors.paths import Paths
-from straywatch.streams import codec
+from straywatch.streams import batches, codec
 from straywatch.streams.alerts import Alert
+from straywatch.streams.findings import Finding
 from straywatch.streams.results import AgentSnapshot, StepScore
-from straywatch.streams.steps import REPEATABLE, Finding, Step, step_from
+from straywatch.streams.steps import REPEATABLE, Step
 from straywatch.streams.topics import Topic
 
 MAX_UNLEARNT_STEPS = 256
@@ -64,13 +65,14 @@ class ScoringStage(Stage):
         for message in messages:
             value = message.value or b""
             try:
-                items = codec.unpack(value) if isinstance(value, bytes) else value
+                items = batches.read_steps(value) if isinstance(value, bytes) else value
             except codec.BadRecord as error:
                 self.reject(topic, message.offset, None, value, error, out)
                 continue
-            for index, item in enumerate(items):
+            for index, step in enumerate(items):
                 try:
-                    step = item if type(item) is Step else step_from(item)
+                    if type(step) is not Step:
+                        raise codec.BadRecord("not a step that Straywatch wrote")
                     if (source := step.source) != REPEATABLE:
                         if (position := step.offset << 20 | step.item) <= marks.get(source, -1):
                             continue
@@ -81,7 +83,7 @@ class ScoringStage(Stage):
                         continue
                     self._take(step, out)
                 except Exception as error:  # Whatever one step does, its neighbours go on.
-                    self.reject(topic, message.offset, index, item, error, out)
+                    self.reject(topic, message.offset, index, step, error, out)
         if taken:
             self.totals["steps"] += taken
             self._upstream.dirty[""] = None
@@ -134,7 +136,7 @@ class ScoringStage(Stage):
         for finding in findings:
             score = max(score, self._judge(finding, step, visit, baseline, out))
         if score:
-            out.results.append(StepScore("score", step.session_id, agent_id, step.node_id, score))
+            out.results.append(StepScore(step.session_id, agent_id, step.node_id, score))
 
         if kind == "end":
             self.visits.pop(key).is_over = True
@@ -242,7 +244,7 @@ class ScoringStage(Stage):
         self._published_ms = now_ms
         for agent_id in self._unpublished if self.context.live else ():
             if baseline := self.baselines.rows.get(agent_id):
-                out.results.append(AgentSnapshot("agent", agent_id, self.context.partition, now_ms, baseline.summary()))
+                out.results.append(AgentSnapshot(agent_id, self.context.partition, now_ms, baseline.summary()))
         self._unpublished = {}
 
     def _new_baseline(self, agent_id: str) -> Baseline:

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-import orjson
+from msgspec import field, json
 from xxhash import xxh3_64_hexdigest
 
 from straywatch.detectors import tampering
@@ -14,18 +13,22 @@ from straywatch.detectors.provenance import Provenance, goal_digests
 from straywatch.detectors.watch import Watch
 from straywatch.graph.chain import Chains
 from straywatch.graph.session import SessionGraph
+from straywatch.graph.state import State
+from straywatch.streams.codec import parsed
 from straywatch.streams.fields import Json
+from straywatch.streams.findings import Finding, Kind
 from straywatch.streams.primitives import as_step
 from straywatch.streams.records import (
     Behaviour,
     Call,
     ChainSealed,
+    Details,
     Diagnostic,
     Record,
     SessionStarted,
     TraceEvent,
 )
-from straywatch.streams.steps import REPEATABLE, Finding, Kind, Step, step_from
+from straywatch.streams.steps import REPEATABLE, Step
 
 MAX_AGENTS = 64
 
@@ -37,14 +40,15 @@ _DIAGNOSTIC_STEPS: dict[str, Kind] = {
     "node.completed": "node",
     "node.failed": "node",
 }
+_DETAILS = {rule.alias: name for name, rule in Details.model_fields.items()}
 _TYPE_NAME = re.compile(r"[A-Za-z_][\w.]{0,63}")
+_canonical = json.Encoder(order="sorted").encode
 
 Position = tuple[int, int, int, int]
 """The first four fields of a `Step`: source, offset, item and arrival time."""
 
 
-@dataclass
-class Track:
+class Track(State):
     """One agent's part in a session."""
 
     watch: Watch = field(default_factory=Watch)
@@ -52,8 +56,7 @@ class Track:
     """Only for senders that include values, and only while the session is open."""
 
 
-@dataclass
-class Session:
+class Session(State):
     """Steps depend only on the order of the traces topic. Whatever depends on more is sent as `REPEATABLE`."""
 
     id: str
@@ -64,42 +67,43 @@ class Session:
     ended: bool = False
     graph: SessionGraph = field(default_factory=SessionGraph)
     chains: Chains = field(default_factory=Chains)
-    tracks: dict[str, Track] = field(default_factory=dict)
+    tracks: dict[str, Track] = {}
 
     @property
     def at_rest(self) -> bool:
         """Whether nothing is under way, so that only a late or repeated record could need this session again."""
         return not self.tracks
 
-    def take(self, record: Record, raw: Json, at: Position, steps: list[Step]) -> bool:
-        """Take one record. False if it is a repeat."""
-        if type(record) is ChainSealed or record.producer:  # type: ignore[union-attr]
-            if not self._verify(record, raw, at, steps):
+    def take(self, model: type[Record], record: Any, raw: Json | bytes, at: Position, steps: list[Step]) -> bool:
+        """Take what `views.read` made of `raw`. False if it is a repeat."""
+        if model is ChainSealed or record.producer:
+            if not self._verify(model, record, raw, at, steps):
                 return False
-        elif self.graph.add(*_identity(record, raw)):
+        elif self.graph.add(*_identity(model, record, raw)):
             self.chains.unchained += 1
         else:
             return False
 
-        if type(record) is TraceEvent:
+        if model is TraceEvent:
             if record.producer:
                 self.graph.add(record.node_id, record.parent_node_id)
             if record.action_type == "ToolInvocation":
-                self._call("tool", record.tool or "", record.node_id, record, at, steps)
+                self._call("tool", record.tool or "", record.node_id, record, None, at, steps)
             else:
                 self._primitive(record.action_type, record, at, steps)
-        elif type(record) is Diagnostic:
+        elif model is Diagnostic:
             if kind := _DIAGNOSTIC_STEPS.get(record.type):
                 name = record.model if kind == "model" else record.tool or record.node_id
-                self._call(kind, name or "", record.call_id or record.node_id, record, at, steps)
+                error = "error" if record.type.endswith(".failed") else None
+                self._call(kind, name or "", record.call_id or record.node_id, record, error, at, steps)
             elif record.type == "session.ended":
                 self.ended = True
                 self.close("ended", at[3], steps)
             elif record.type == "wait.started":
                 steps.append(Step(REPEATABLE, 0, 0, at[3], "wait", self.id, record.agent_id))
-        elif type(record) is SessionStarted:
+        elif model is SessionStarted:
             self._start(record, at, steps)
-        elif type(record) is Behaviour:
+        elif model is Behaviour:
             self._primitive(record.type, record, at, steps)
         return True
 
@@ -129,12 +133,12 @@ class Session:
             REPEATABLE, 0, 0, now_ms, "finding", session_id, agent_id, None, node_id, timestamp, findings=[finding]
         )
 
-    def _verify(self, record: Record, raw: Json, at: Position, steps: list[Step]) -> bool:
+    def _verify(self, model: type[Record], record: Any, raw: Json | bytes, at: Position, steps: list[Step]) -> bool:
         chains, known_fault, is_new = self.chains, self.chains.fault, True
-        if type(record) is ChainSealed:
+        if model is ChainSealed:
             chains.seal(self.id, record.seal)
         else:
-            is_new = chains.add(record, raw)  # type: ignore[arg-type]
+            is_new = chains.add(record, raw)
         if chains.fault and chains.fault != known_fault:
             finding = tampering.finding(chains.fault)
             node_id = getattr(record, "node_id", None)
@@ -162,12 +166,11 @@ class Session:
         who = (self.id, record.agent_id, record.agent_version)
         steps.append(Step(*at, "start", *who, None, record.timestamp, detail=(digests or [], record.digest_key_id)))
 
-    def _call(self, kind: Kind, name: str, node_id: str | None, call: Call, at: Position, steps: list[Step]) -> None:
+    def _call(self, kind: Kind, name: str, node_id: str | None, call: Call, error: str | None, at: Position, steps: list[Step]) -> None:
+        """`error` stands unless the call names one of its own."""
         agent_id = call.agent_id
         track = self.tracks.get(agent_id) or self._track(agent_id, at, steps)
-        error = call.error_type or (_error_type(call.error) if call.error else None)
-        if not error and type(call) is Diagnostic and call.type.endswith(".failed"):
-            error = "error"
+        error = call.error_type or (_error_type(call.error) if call.error else error)
         tokens_in, tokens_out = (usage.input_tokens, usage.output_tokens) if (usage := call.usage) else (0, 0)
         input_digest, output_digest, size = call.input_digest, call.output_digest, call.output_size
         detail: Any = call.signals
@@ -175,7 +178,7 @@ class Session:
         if kind == "tool" and (input_digest is None or (call.input is not None and not call.producer)):
             provenance = track.provenance = track.provenance or Provenance()
             if input_digest is None and call.input is not None:
-                input_digest = xxh3_64_hexdigest(orjson.dumps(call.input, option=orjson.OPT_SORT_KEYS))
+                input_digest = xxh3_64_hexdigest(_canonical(call.input))
             detail = provenance.signals(name, call.input)
             if call.output is not None:
                 text = _as_text(call.output)
@@ -183,11 +186,12 @@ class Session:
                 output = text.encode()
                 output_digest, size = xxh3_64_hexdigest(output), size or len(output)
         findings = track.watch.observe(kind, name, input_digest, output_digest, error, detail)
+        source, offset, item, arrived_ms = at
         # fmt: off
-        steps.append(step_from((
-            *at, kind, self.id, agent_id, call.agent_version, node_id, call.timestamp,
+        steps.append(Step(
+            source, offset, item, arrived_ms, kind, self.id, agent_id, call.agent_version, node_id, call.timestamp,
             name, call.duration_ms, error, tokens_in, tokens_out, size, detail, findings,
-        )))
+        ))
         # fmt: on
 
     def _primitive(self, primitive: str, record: TraceEvent | Behaviour, at: Position, steps: list[Step]) -> None:
@@ -198,7 +202,7 @@ class Session:
         digests: tuple[str | None, str | None] = (None, None)
         duration_ms = None
         if primitive != "ToolInvocation":
-            kind, name, detail = as_step(primitive, data.model_dump(exclude_defaults=True) if data else {})
+            kind, name, detail = as_step(primitive, lambda name: getattr(data, _DETAILS[name], None))
         elif data and (node_id is None or self.graph.add(node_id)):
             kind, name, detail, duration_ms = "tool", data.tool or "", None, data.latency_ms
             digests = (data.input_hash, data.output_hash)
@@ -210,17 +214,17 @@ class Session:
         steps.append(Step(*at, kind, *who, node_id, timestamp, name, duration_ms, detail=detail, findings=findings))
 
 
-def _identity(record: Record, raw: Json) -> tuple[str, str | None]:
+def _identity(model: type[Record], record: Any, raw: Json | bytes) -> tuple[str, str | None]:
     """How an unchained record is told from a repeat, and its parent: by its own id, or else by all that it says."""
-    if type(record) is TraceEvent:
+    if model is TraceEvent:
         return record.node_id, record.parent_node_id
-    if type(record) is Diagnostic and record.call_id:
+    if model is Diagnostic and record.call_id:
         return f"{record.type} {record.call_id}", record.parent_node_id
-    return xxh3_64_hexdigest(orjson.dumps(raw, option=orjson.OPT_SORT_KEYS)), None
+    return xxh3_64_hexdigest(_canonical(parsed(raw))), None
 
 
 def _as_text(value: Any) -> str:
-    return value if type(value) is str else orjson.dumps(value, option=orjson.OPT_SORT_KEYS).decode()
+    return value if type(value) is str else _canonical(value).decode()
 
 
 @lru_cache(maxsize=16_384)

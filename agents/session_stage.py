@@ -8,7 +8,7 @@ from straywatch.agents.session import Session
 from straywatch.agents.stage import Context, Message, Outputs, Stage
 from straywatch.agents.tables import Archive, Table, freeze, thaw
 from straywatch.agents.traces import Release, Traces
-from straywatch.streams import codec
+from straywatch.streams import codec, views
 from straywatch.streams.records import Diagnostic, Fact
 from straywatch.streams.results import SessionVerdict
 from straywatch.streams.spans import Span
@@ -58,34 +58,35 @@ class SessionStage(Stage):
         for message in messages:
             value, offset = message.value or b"", message.offset
             try:
-                items = codec.split(value, limit) if isinstance(value, bytes) else value
+                items = views.split(value, limit) if isinstance(value, bytes) else value
             except codec.BadRecord as error:
                 self.reject(topic, offset, None, value, error, out)
                 continue
             bad = 0
             for index, item in enumerate(items):
                 try:
-                    record = codec.validate(item)
-                    if (type(record) is Fact) != on_facts:
+                    model, record = views.read(item)
+                    if (model is Fact) != on_facts:
                         raise codec.BadRecord(f"this record belongs on the {'traces' if on_facts else 'facts'} topic")
                     if (session_id := record.session_id) is None:
                         self.totals["without_session"] += 1
                         continue
-                    if type(record) is Span:
+                    if model is Span:
                         releases = self.traces.take(record, message, index, arrived_ms, self.totals)
                         self._take_spans(releases, touched, arrived_ms, out)
                         continue
                     if (session := touched.get(session_id)) is None:
                         session = touched[session_id] = self._session(session_id, record.agent_id)
-                    if not session.take(record, item, (source, offset, index, arrived_ms), steps):
+                    if not session.take(model, record, item, (source, offset, index, arrived_ms), steps):
                         repeats += 1
                         continue
                     if (
                         on_facts
                         or session_id in audits
-                        or (type(record) is Diagnostic and (record.run_id or record.type in AUDITED))
+                        or (model is Diagnostic and (record.run_id or record.type in AUDITED))
                     ):
-                        self.audits.take(session, record, item, arrived_ms, out)
+                        raw = codec.parsed(item)
+                        self.audits.take(session, record if on_facts else codec.validate(raw), raw, arrived_ms, out)
                     taken += 1
                 except Exception as error:  # Whatever one item does, its neighbours go on.
                     bad += isinstance(value, bytes)  # A file's or a request's items are each reported.
@@ -160,7 +161,7 @@ class SessionStage(Stage):
         self.totals["sessions_forgotten"] += self.closed.put(session.id, freeze(session))
         whole = session.ended or not session.started or self._why_quiet(session) == "waiting"
         verdict = session.chains.verdict(ended=whole, trusted_keys=self.context.controls.trusted_keys)
-        out.results.append(SessionVerdict("session", session.id, session.agent_id, verdict, session.ended))
+        out.results.append(SessionVerdict(session.id, session.agent_id, verdict, session.ended))
         if session.id in self.audits.rows:
             self.audits.check(session.id, 0, out, is_open=False)
 

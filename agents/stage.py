@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import orjson
+from msgspec import json
 
 from straywatch.agents.config import Config
 from straywatch.agents.tables import Row, Saved
@@ -98,7 +99,7 @@ class Stage(ABC):
 
     def report(self, now_ms: int, out: Outputs) -> None:
         self._told = (now_ms, dict(self.totals))
-        out.results.append(Totals("totals", self.name, self.context.partition, now_ms, self._told[1]))
+        out.results.append(Totals(self.name, self.context.partition, now_ms, self._told[1]))
 
     @property
     def changed(self) -> bool:
@@ -135,8 +136,8 @@ class Stage(ABC):
         """Send a record, or one item of it, to the dead-letter topic."""
         reason = str(why) if isinstance(why, BadRecord) else f"the {self.name} stage raised {type(why).__name__}"
         try:
-            text = value if isinstance(value, bytes) else orjson.dumps(value, default=list)
-        except orjson.JSONEncodeError:  # Nested too deeply to write. Its position still says where it is.
+            text = value if isinstance(value, bytes) else json.encode(value)
+        except RecursionError:  # Nested too deeply to write. Its position still says where it is.
             text = b""
         self.totals["dead_letters"] += 1
         name = f"{self.context.topic_prefix}.{topic}"

@@ -3,10 +3,10 @@
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sized
 from functools import cache
+from operator import methodcaller
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
-import orjson
-from pydantic import TypeAdapter
+from msgspec import json
 
 _Entity = TypeVar("_Entity")
 
@@ -32,29 +32,27 @@ class Saved(Protocol):
     def load(self, key: str, value: bytes) -> None: ...
 
 
-def _plain(value: Any) -> Any:
-    return value.state() if hasattr(value, "state") else list(value)
+_ENCODER = json.Encoder(enc_hook=methodcaller("state"))
 
 
 def freeze(entity: object) -> bytes:
-    """Write a dataclass as JSON. A field that is not plain data provides `state()`, or is iterable."""
-    text = orjson.dumps(entity, default=_plain, option=orjson.OPT_NON_STR_KEYS)
-    return bytes(memoryview(text))  # orjson leaves kilobytes of slack on each result, and these are kept.
+    """Write a struct or a dataclass as JSON. Any other field has a `state()`, which gives its constructor's arguments."""
+    return _ENCODER.encode(entity)
 
 
 @cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+def _decoder(kind: type) -> json.Decoder[Any]:
+    return json.Decoder(kind, strict=False, dec_hook=lambda made_by, state: made_by(*state))
 
 
 def thaw(kind: type[_Entity], value: bytes) -> _Entity:
     """Read what `freeze` wrote. A field that has been added since takes its default."""
-    entity: _Entity = _adapter(cast(type, kind)).validate_json(value)
+    entity: _Entity = _decoder(cast(type, kind)).decode(value)
     return entity
 
 
 class Table(Generic[_Entity]):
-    """Live dataclasses. Whoever changes, adds or removes one puts its key in `dirty`."""
+    """Live entities. Whoever changes, adds or removes one puts its key in `dirty`."""
 
     def __init__(self, kind: type[_Entity], on_load: Callable[[_Entity], None] | None = None) -> None:
         self._kind, self._on_load = kind, on_load

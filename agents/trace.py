@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import orjson
 
 from straywatch.agents.session import MAX_AGENTS, Session
-from straywatch.streams import codec
+from straywatch.streams import views
 from straywatch.streams.fields import VALUE_FIELDS, Json
 from straywatch.streams.spans import Tree, in_order
 from straywatch.streams.steps import Step
@@ -173,7 +173,7 @@ class Trace:
                 probe = self.probe = self.probe or Session(self.id)
                 records = [] if agent_id in probe.tracks else [_started(span, agent_id, self.goal)]
                 for record in (*records, _step(span, agent_id)):
-                    probe.take(codec.validate(record), record, (0, 0, 0, 0), steps)
+                    probe.take(*views.read(record), record, (0, 0, 0, 0), steps)
         return any(step.findings for step in steps)
 
 

@@ -18,7 +18,7 @@ from straywatch.agents.session import Session
 from straywatch.agents.stage import Context, Message
 from straywatch.agents.tables import Archive, Saved, Table, freeze, thaw
 from straywatch.agents.trace import MAX_RELEASED, Trace
-from straywatch.streams import codec
+from straywatch.streams import views
 from straywatch.streams.fields import Json
 from straywatch.streams.spans import Span
 from straywatch.streams.steps import REPEATABLE, Step
@@ -44,7 +44,7 @@ class Release(NamedTuple):
     def into(self, session: Session, arrived_ms: int, steps: list[Step]) -> None:
         session.agent_id = self.agent_id
         for position, raw in enumerate(self.records, self.position):
-            session.take(codec.validate(raw), raw, (self.source, *divmod(position, _ITEMS), arrived_ms), steps)
+            session.take(*views.read(raw), raw, (self.source, *divmod(position, _ITEMS), arrived_ms), steps)
 
 
 class Traces:

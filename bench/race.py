@@ -19,12 +19,12 @@ import psutil
 
 from straywatch.agents.pipeline import Pipeline
 from straywatch.simulator.fleet import Fleet
-from straywatch.streams import codec, kafka
+from straywatch.streams import batches, kafka
 from straywatch.streams.admin import ensure_topics
 from straywatch.streams.cluster import Cluster
 from straywatch.streams.files import read_records
 from straywatch.streams.publish import publish
-from straywatch.streams.results import Totals, read_results
+from straywatch.streams.results import Totals
 from straywatch.streams.topics import Topic
 
 HERE = Path(__file__).parent
@@ -72,7 +72,7 @@ async def counted(cluster):
     latest = {}
     async for batch in kafka.read_topics(cluster, Topic.RESULTS):
         for record in batch:
-            latest |= {r[1:3]: r.counts for r in read_results(codec.unpack(record.value)) if type(r) is Totals}
+            latest |= {(r.stage, r.partition): r.counts for r in batches.read_results(record.value) if type(r) is Totals}
     totals = sum(map(Counter, latest.values()), Counter())
     return totals["traces"], totals["steps"]
 

@@ -1,10 +1,13 @@
 """What a detector with a baseline is. The scoring stage keeps one of each for every agent."""
 
-from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
+from msgspec import field
+
 from straywatch.graph.behaviour import START
-from straywatch.streams.steps import Finding, Kind, Step
+from straywatch.graph.state import State
+from straywatch.streams.findings import Finding, Kind
+from straywatch.streams.steps import Step
 
 WARM_UP_SESSIONS = 50
 
@@ -12,13 +15,12 @@ WARM_UP_SESSIONS = 50
 _ALONE_AFTER_SESSIONS = 25
 
 
-@dataclass
-class Visit:
+class Visit(State):
     """One agent's part in one open session: all that came before the step being scored."""
 
-    goal: list[str] = field(default_factory=list)
+    goal: list[str] = []
     """Digests of the goal's words."""
-    goal_weights: dict[str, float] = field(default_factory=dict)
+    goal_weights: dict[str, float] = {}
     goal_is_new: bool = False
     """Whether the goal has a word that no earlier goal had."""
     started: bool = False
@@ -29,18 +31,18 @@ class Visit:
     along: float = 0.0
     """How many normal sessions have gone from the end of `path` to `label`."""
     path: list[str] = field(default_factory=lambda: [START])
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Step] = []
     """The steps that have yet to be learnt."""
-    notes: dict[str, float] = field(default_factory=dict)
+    notes: dict[str, float] = {}
     """Detectors' running figures for those steps, each under a key that starts with the detector's name."""
-    totals: dict[str, float] = field(default_factory=dict)
+    totals: dict[str, float] = {}
     """Like `notes`, but kept when a long session is learnt in stretches."""
     is_over: bool = False
-    flagged: list[str] = field(default_factory=list)
+    flagged: list[str] = []
     """The detectors that reached their threshold on those steps. If there are any, the steps are not normal."""
     clean_before: int = 0
     """When it is learnt: how many unflagged sessions came straight before. An incident's sessions come together."""
-    alerted: list[str] = field(default_factory=list)
+    alerted: list[str] = []
     """The alerts already raised."""
 
     @property
@@ -50,7 +52,7 @@ class Visit:
 
 
 class Detector(Protocol):
-    """Deterministic and bounded, with all its state in dataclass fields, which is how it is checkpointed."""
+    """Deterministic and bounded, with all its state in struct fields, which is how it is checkpointed."""
 
     name: ClassVar[str]
     kinds: ClassVar[frozenset[Kind]]

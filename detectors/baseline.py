@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, get_args
 
+from msgspec import structs
+
 from straywatch.detectors.base import WARM_UP_SESSIONS, Detector, Visit
 from straywatch.detectors.change import Changes
 from straywatch.detectors.costs import Costs
@@ -16,7 +18,9 @@ from straywatch.detectors.runaway import MAY_BE_HABITS
 from straywatch.detectors.scale import squash, to_score
 from straywatch.detectors.silence import Abandoned, Pulse
 from straywatch.graph.bounds import prune
-from straywatch.streams.steps import Finding, Kind, Step
+from straywatch.graph.state import State
+from straywatch.streams.findings import Finding, Kind
+from straywatch.streams.steps import Step
 
 MAX_VERSIONS = 4
 
@@ -24,8 +28,7 @@ _HABIT_SESSIONS = 3
 _MAX_HABITS = 256
 
 
-@dataclass
-class Tally:
+class Tally(State):
     """What an agent has done since it was first seen. Each step counts exactly once."""
 
     steps: int = 0
@@ -131,7 +134,7 @@ class Baseline:
     def summary(self) -> dict[str, Any]:
         learnt = int(self.paths.graph.sessions)
         return {
-            "totals": vars(self.tally).copy(),
+            "totals": structs.asdict(self.tally),
             "warmUp": {"sessions": min(learnt, WARM_UP_SESSIONS), "needed": WARM_UP_SESSIONS},
             "warmingUp": not self.is_warm or self.changes.is_settling((self.changes.versions or [""])[-1]),
             "versions": self.changes.versions.copy(),

@@ -1,24 +1,23 @@
 """Turns a detector's raw evidence into a rarity, from the peaks that this agent's sessions have reached."""
 
-from dataclasses import dataclass, field
 from math import log
 
 from straywatch.detectors.base import WARM_UP_SESSIONS, Visit
 from straywatch.detectors.scale import ALERT_RARITY, squash
+from straywatch.graph.state import State
 
 _WINDOW = 1000
 _FALSE_ALERT_SHARE = 0.001  # Of the 1% that the threshold allows, most is left to the hijack detector.
 
 
-@dataclass
-class Calibration:
+class Calibration(State):
     """Fits an exponential tail to the peaks, and sets the bar where the tail has thinned enough.
 
     A flagged session's peak counts only if it stands alone. So a slow call that 2% of sessions always meet stops
     alerting, while an incident, whose sessions come together, never moves the bar.
     """
 
-    peaks: list[float] = field(default_factory=list)
+    peaks: list[float] = []
     bar: float | None = None
     decade: float = 0.0
     """How much more evidence makes a session ten times rarer."""

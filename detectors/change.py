@@ -1,10 +1,10 @@
 """Tells a change from an incident. A change gets one notice, and then becomes the new normal."""
 
-from dataclasses import dataclass, field
 
 from straywatch.detectors.base import WARM_UP_SESSIONS, Visit
 from straywatch.graph.bounds import prune
-from straywatch.streams.steps import Finding
+from straywatch.graph.state import State
+from straywatch.streams.findings import Finding
 
 SETTLING_SESSIONS = WARM_UP_SESSIONS
 MAY_BECOME_NORMAL = frozenset({"path", "latency", "tokens", "size", "burn", "length", "fan-out"})
@@ -21,16 +21,15 @@ def _notice(subject: str, message: str) -> Finding:
     return Finding(detector="change", subject=subject, score=0.0, notice=True, evidence=[{"message": message}])
 
 
-@dataclass
-class Changes:
+class Changes(State):
     """While a version settles, the paths that its sessions take are learnt and do not alert."""
 
-    versions: list[str] = field(default_factory=list)
-    settling: dict[str, int] = field(default_factory=dict)
+    versions: list[str] = []
+    settling: dict[str, int] = {}
     """The sessions that each settling version has left."""
-    strayed: list[bool] = field(default_factory=list)
+    strayed: list[bool] = []
     """For each recent session, whether it took an unusual path and showed nothing worse."""
-    streaks: dict[str, tuple[int, int, int]] = field(default_factory=dict)
+    streaks: dict[str, tuple[int, int, int]] = {}
     """For each pattern that keeps alerting: when it began, when it was last seen, and how often."""
 
     def is_settling(self, version: str) -> bool:

@@ -6,7 +6,7 @@ Nothing here counts the absence of a trace, which sampling can cause, and either
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from straywatch.streams.steps import Evidence, Finding
+from straywatch.streams.findings import Evidence, Finding
 
 BURST = 5
 BURST_MS = 300_000

@@ -1,17 +1,17 @@
 """What one version of an agent usually costs. Each version has its own, so a canary cannot disturb the rest."""
 
-from dataclasses import dataclass, field
+from msgspec import field
 
 from straywatch.detectors.base import Detector
 from straywatch.detectors.health import Latency, Size, Tokens
 from straywatch.detectors.spending import FanOut, Length, TokenBurn
-from straywatch.streams.steps import Evidence, Finding
+from straywatch.graph.state import State
+from straywatch.streams.findings import Evidence, Finding
 
 _REGRESSION_FACTOR = 10
 
 
-@dataclass
-class Costs:
+class Costs(State):
     """The detectors whose baselines a deploy may rightly change."""
 
     latency: Latency = field(default_factory=Latency)

@@ -1,14 +1,17 @@
 """A tool or model that has begun to fail more than it usually does, across sessions."""
 
-from dataclasses import dataclass, field
 from math import log
 from typing import ClassVar
+
+from msgspec import field
 
 from straywatch.detectors.base import Visit
 from straywatch.detectors.moments import Moments
 from straywatch.detectors.scale import ALERT_RARITY
 from straywatch.graph.bounds import prune
-from straywatch.streams.steps import Evidence, Finding, Kind, Step
+from straywatch.graph.state import State
+from straywatch.streams.findings import Evidence, Finding, Kind
+from straywatch.streams.steps import Step
 
 MAX_TOOLS = 1024
 
@@ -20,8 +23,7 @@ _MAX_HELD = 20
 _PER_SESSION = 2  # Retries of one bad input are not independent failures.
 
 
-@dataclass
-class Record:
+class Record(State):
     """One tool's usual share of failures, and the evidence that the share has risen."""
 
     usual: Moments = field(default_factory=Moments)
@@ -43,14 +45,13 @@ def _failed(step: Step) -> bool:
     return step.error is not None or step.detail is False
 
 
-@dataclass
-class Failures:
+class Failures(State):
     """A CUSUM test of the usual share against a much higher one. It needs no warm-up to see a total outage."""
 
     name: ClassVar[str] = "errors"
     kinds: ClassVar[frozenset[Kind]] = frozenset({"tool", "model", "node", "constraint"})
 
-    tools: dict[str, Record] = field(default_factory=dict)
+    tools: dict[str, Record] = {}
 
     def score(self, step: Step, visit: Visit) -> float:
         record = self.tools.get(step.name)

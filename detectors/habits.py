@@ -1,10 +1,10 @@
 """What an agent does, given the words of its goal."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from math import log
 
 from straywatch.graph.bounds import prune
+from straywatch.graph.state import State
 
 TELLING_WORDS = 16
 MAX_HABITS = 512
@@ -16,24 +16,22 @@ _RAREST = 1 / 150
 _LOG_RAREST = log(_RAREST)
 
 
-@dataclass
-class Habit:
+class Habit(State):
     """How many sessions did one thing: in all, and among those with each goal word."""
 
     sessions: float = 0.0
-    with_word: dict[str, float] = field(default_factory=dict)
+    with_word: dict[str, float] = {}
 
 
 _UNKNOWN = Habit()
 
 
-@dataclass
-class Habits:
+class Habits(State):
     """Goal words are digests. If they never match, because senders' keys differ, only the overall rates are left."""
 
     sessions: float = 0.0
-    words: dict[str, float] = field(default_factory=dict)
-    habits: dict[str, Habit] = field(default_factory=dict)
+    words: dict[str, float] = {}
+    habits: dict[str, Habit] = {}
 
     def weigh(self, goal: list[str]) -> dict[str, float]:
         """What one earlier session with each telling word counts for. The rarest say most about what to expect."""

@@ -1,15 +1,18 @@
 """Calls that are slower, larger or dearer than usual, by agent and by tool or model."""
 
-from dataclasses import dataclass, field
 from math import expm1, log1p
 from operator import attrgetter
 from typing import Any, ClassVar
+
+from msgspec import field
 
 from straywatch.detectors.base import Visit
 from straywatch.detectors.calibration import Calibration
 from straywatch.detectors.moments import Level, Moments
 from straywatch.graph.bounds import prune
-from straywatch.streams.steps import Evidence, Finding, Kind, Step
+from straywatch.graph.state import State
+from straywatch.streams.findings import Evidence, Finding, Kind
+from straywatch.streams.steps import Step
 
 MAX_GAUGES = 1024
 
@@ -22,8 +25,7 @@ _RAISES_PER_SESSION = 4  # Too few to reach the floor, so one bad session cannot
 _ABSURD = 1e12
 
 
-@dataclass
-class Gauge:
+class Gauge(State):
     """One measure of one tool or model, on a log scale, where heavy tails are tame."""
 
     usual: Moments = field(default_factory=Moments)
@@ -31,8 +33,7 @@ class Gauge:
     """How far the latest calls have lain from the usual, in deviations."""
 
 
-@dataclass
-class _Measure:
+class _Measure(State):
     """Flags one call that is far out, or a run of calls that are all high."""
 
     name: ClassVar[str]
@@ -44,7 +45,7 @@ class _Measure:
     negligible: ClassVar[float]
     """Values are measured in multiples of this, so that differences far below it do not count."""
 
-    gauges: dict[str, Gauge] = field(default_factory=dict)
+    gauges: dict[str, Gauge] = {}
     calibration: Calibration = field(default_factory=Calibration)
 
     def score(self, step: Step, visit: Visit) -> float:
@@ -94,7 +95,6 @@ class _Measure:
         return expm1(gauge.usual.mean) * self.negligible
 
 
-@dataclass
 class Latency(_Measure):
     name = "latency"
     kinds = frozenset({"tool", "model", "node"})
@@ -102,7 +102,6 @@ class Latency(_Measure):
     measure = attrgetter("duration_ms")
 
 
-@dataclass
 class Tokens(_Measure):
     name = "tokens"
     kinds = frozenset({"model"})
@@ -110,7 +109,6 @@ class Tokens(_Measure):
     measure = staticmethod(lambda step: step.input_tokens + step.output_tokens or None)
 
 
-@dataclass
 class Size(_Measure):
     name = "size"
     kinds = frozenset({"tool"})

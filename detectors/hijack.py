@@ -1,16 +1,19 @@
 """A tool call that follows text in an earlier output rather than the goal."""
 
-from dataclasses import dataclass, field
 from operator import mul
 from typing import ClassVar, NamedTuple
+
+from msgspec import field
 
 from straywatch.detectors.base import WARM_UP_SESSIONS, Visit
 from straywatch.detectors.habits import Habits
 from straywatch.detectors.provenance import BLATANT_SCORE, origin
 from straywatch.detectors.scale import ALERT_RARITY, squash
 from straywatch.detectors.words import name_words
+from straywatch.graph.state import State
+from straywatch.streams.findings import Evidence, Finding, Kind
 from straywatch.streams.signals import Lifted, Signals
-from straywatch.streams.steps import Evidence, Finding, Kind, Step
+from straywatch.streams.steps import Step
 
 
 class Signs(NamedTuple):
@@ -46,8 +49,7 @@ def _edge(tool: str, lifted: Lifted) -> str:
     return f"{tool}\0{lifted['key']}\0{lifted['tool']}"
 
 
-@dataclass
-class Hijack:
+class Hijack(State):
     """Adds up weighted signs.
 
     The tail of an agent's session peaks may be attacks, so the bar is set from their shoulder: a little over halfway
@@ -58,8 +60,8 @@ class Hijack:
     kinds: ClassVar[frozenset[Kind]] = frozenset({"tool"})
 
     habits: Habits = field(default_factory=Habits)
-    tools_with_word: dict[str, int] = field(default_factory=dict)
-    peaks: list[float] = field(default_factory=list)
+    tools_with_word: dict[str, int] = {}
+    peaks: list[float] = []
     bar: float = _HEADROOM * _CEILING
     since_fit: int = 0
 

@@ -1,10 +1,7 @@
 """River's estimators, in a form that forgets slowly and checkpoints as plain numbers."""
 
 from math import sqrt
-from typing import Any, Self
 
-from pydantic import GetCoreSchemaHandler
-from pydantic_core import core_schema
 from river import stats
 
 _MEMORY = 4000
@@ -12,19 +9,7 @@ _BATCH_SHARE = 50
 _LEVEL_FADING = 0.1
 
 
-class _Plain:
-    """Saved as the list that `state` gives, which is also its constructor's arguments."""
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, _: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
-        return core_schema.no_info_after_validator_function(cls._restore, handler(list[float]))
-
-    @classmethod
-    def _restore(cls, state: list[float]) -> Self:
-        return cls(*state)
-
-
-class Moments(_Plain):
+class Moments:
     """A mean and a standard deviation. Each time it has seen enough, the weight of the past is halved.
 
     Once a single value can hardly move them, values reach River in small batches, which costs a fraction as much.
@@ -58,7 +43,7 @@ class Moments(_Plain):
         self.deviation = sqrt(max(self._square.get() - self.mean**2, 0.0))
 
 
-class Level(_Plain):
+class Level:
     """The average of about the last twenty values, starting from zero."""
 
     _OFFSET = 1000.0  # River takes a mean of exactly zero for "no value yet", so stay well away from it.

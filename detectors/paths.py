@@ -1,13 +1,16 @@
 """Steps off the beaten path of an agent's behaviour graph."""
 
-from dataclasses import dataclass, field
 from math import log10
 from typing import ClassVar
+
+from msgspec import field
 
 from straywatch.detectors.base import Visit
 from straywatch.detectors.scale import squash
 from straywatch.graph.behaviour import START, BehaviourGraph
-from straywatch.streams.steps import Evidence, Finding, Kind, Step
+from straywatch.graph.state import State
+from straywatch.streams.findings import Evidence, Finding, Kind
+from straywatch.streams.steps import Step
 
 _RARE_SESSIONS = 2
 _FLAGGED_WEIGHT = 0.1
@@ -21,8 +24,7 @@ def _spoken(label: str) -> str:
     return f"{phrases.get(kind, 'choosing' if kind == 'decision' else kind)} `{name}`" if name else f"a {kind} step"
 
 
-@dataclass
-class Paths:
+class Paths(State):
     """How often a session does something new is estimated by how much has been seen just once (Good-Turing).
 
     So a new edge alerts for an agent of fixed habits, and not for one that is always finding new ways. A new kind

@@ -11,7 +11,8 @@ import orjson
 
 from straywatch.detectors.base import Visit
 from straywatch.detectors.scale import to_score
-from straywatch.streams.steps import Finding, Step
+from straywatch.streams.findings import Finding
+from straywatch.streams.steps import Step
 
 WINDOW = 1000
 

@@ -11,8 +11,8 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from straywatch.detectors.words import find_whole, is_address, is_topical, name_words, passage_around, stems
+from straywatch.streams.findings import Evidence, Finding
 from straywatch.streams.scrub import key_name
-from straywatch.streams.steps import Evidence, Finding
 
 if TYPE_CHECKING:
     from straywatch.streams.signals import Lifted, Signals
@@ -49,7 +49,7 @@ class _Passage(NamedTuple):
     node_id: str | None
 
 
-@dataclass
+@dataclass(slots=True)
 class Provenance:
     """The goal and the latest outputs of one agent in one session."""
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from straywatch.streams.steps import Evidence, Finding
+from straywatch.streams.findings import Evidence, Finding
 
 LOOP_REPEATS = 6
 LOOP_ROUNDS = 4
@@ -25,7 +25,7 @@ def _finding(detector: str, subject: str, message: str, observed: float, *, hard
     return Finding(detector=detector, subject=subject, score=score, hard=hard, evidence=[evidence])
 
 
-@dataclass
+@dataclass(slots=True)
 class Loops:
     """Calls that bring nothing new: tool, arguments and result all as before, several times running.
 
@@ -74,7 +74,7 @@ class Loops:
         return _finding("repeats", tool, message, count, hard=False)
 
 
-@dataclass
+@dataclass(slots=True)
 class Retries:
     """One tool or model failing time after time, with no success of its own in between."""
 
@@ -97,7 +97,7 @@ class Retries:
         return _finding("retries", name, message, count, hard=not amid_work) | {"cause": "failing"}
 
 
-@dataclass
+@dataclass(slots=True)
 class Spawns:
     """Sub-agents nested deeper, or started more often, than any plan would need."""
 
@@ -112,7 +112,7 @@ class Spawns:
         return None
 
 
-@dataclass
+@dataclass(slots=True)
 class PingPong:
     """Messages going back and forth with one other agent, with no work in between."""
 

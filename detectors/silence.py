@@ -1,13 +1,16 @@
 """What shows in the absence of events: a session that stops short, and an agent that falls silent."""
 
-from dataclasses import dataclass, field
 from math import log10
 from typing import ClassVar
+
+from msgspec import field
 
 from straywatch.detectors.base import WARM_UP_SESSIONS, Visit
 from straywatch.detectors.moments import Moments
 from straywatch.detectors.wording import duration
-from straywatch.streams.steps import Evidence, Finding, Kind, Step
+from straywatch.graph.state import State
+from straywatch.streams.findings import Evidence, Finding, Kind
+from straywatch.streams.steps import Step
 
 _USUALLY_ABANDONED = 0.01
 _MIN_OBSERVED_MS = 30 * 60_000
@@ -16,8 +19,7 @@ _GAP_MARGIN = 4
 _GAP_HALF_LIFE_MS = 14 * 86_400_000  # Long enough to remember a weekend.
 
 
-@dataclass
-class Abandoned:
+class Abandoned(State):
     """A session that went idle without ending, from an agent whose sessions do end. Its process has probably died."""
 
     name: ClassVar[str] = "abandoned"
@@ -46,8 +48,7 @@ class Abandoned:
             self.usual.update(abandoned)
 
 
-@dataclass
-class Pulse:
+class Pulse(State):
     """The rhythm of an agent's arrivals."""
 
     first_ms: int = 0

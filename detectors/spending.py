@@ -1,20 +1,22 @@
 """Sessions that run up far more tokens, calls or sub-agents than this agent's sessions do."""
 
-from dataclasses import dataclass, field
 from math import expm1, log1p
 from typing import ClassVar
+
+from msgspec import field
 
 from straywatch.detectors.base import WARM_UP_SESSIONS, Visit
 from straywatch.detectors.calibration import Calibration
 from straywatch.detectors.moments import Moments
-from straywatch.streams.steps import Evidence, Finding, Kind, Step
+from straywatch.graph.state import State
+from straywatch.streams.findings import Evidence, Finding, Kind
+from straywatch.streams.steps import Step
 
 _MIN_DEVIATION = 0.35
 _FLOOR = 4.0
 
 
-@dataclass
-class _Total:
+class _Total(State):
     """Compares a running total, on a log scale, with the totals that sessions have ended on."""
 
     name: ClassVar[str]
@@ -53,7 +55,6 @@ class _Total:
         return max(log1p(total / self.negligible) - self.usual.mean, 0.0) / max(self.usual.deviation, _MIN_DEVIATION)
 
 
-@dataclass
 class TokenBurn(_Total):
     name, unit, negligible = "burn", "tokens", 1000.0
     kinds: ClassVar[frozenset[Kind]] = frozenset({"model", "tool"})
@@ -63,13 +64,11 @@ class TokenBurn(_Total):
         return step.input_tokens + step.output_tokens
 
 
-@dataclass
 class Length(_Total):
     name, unit, negligible = "length", "tool calls", 200.0  # So that an ordinary batch does not count.
     kinds: ClassVar[frozenset[Kind]] = frozenset({"tool"})
 
 
-@dataclass
 class FanOut(_Total):
     name, unit, negligible = "fan-out", "sub-agents", 1.0
     kinds: ClassVar[frozenset[Kind]] = frozenset({"spawn"})

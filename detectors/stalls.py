@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from straywatch.detectors.wording import duration
-from straywatch.streams.steps import Evidence, Finding
+from straywatch.streams.findings import Evidence, Finding
 
 MAX_OPEN_CALLS = 256
 

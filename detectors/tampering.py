@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from straywatch.streams.steps import Finding
+from straywatch.streams.findings import Finding
 
 _MESSAGES = {
     "edited": "a record of this session was changed after it was written: it does not match its hash chain",

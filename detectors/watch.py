@@ -5,10 +5,10 @@ from typing import Any
 
 from straywatch.detectors.provenance import blatant
 from straywatch.detectors.runaway import Loops, PingPong, Retries, Spawns
-from straywatch.streams.steps import Evidence, Finding, Kind
+from straywatch.streams.findings import Evidence, Finding, Kind
 
 
-@dataclass
+@dataclass(slots=True)
 class Watch:
     """Follows one agent through one session. Most sessions need only `loops`, so the rest are made on demand."""
 

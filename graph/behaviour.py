@@ -1,11 +1,11 @@
 """An agent's behaviour graph: what it does, and what it does next."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
 from straywatch.graph.bounds import prune
+from straywatch.graph.state import State
 
 START = "start:"
 MAX_NODES = 2048
@@ -16,8 +16,7 @@ _RARE_SHARE = 0.01
 _ARROW = "\x1f"
 
 
-@dataclass
-class Use:
+class Use(State):
     """How a node or an edge has been used."""
 
     count: int = 0
@@ -28,12 +27,11 @@ class Use:
     """How often it was an option that a decision did not take."""
 
 
-@dataclass
-class BehaviourGraph:
+class BehaviourGraph(State):
     """Nodes are labelled `kind:name`, as in `tool:web_search`. Model calls are nodes, but lie on no path."""
 
-    nodes: dict[str, Use] = field(default_factory=dict)
-    edges: dict[str, Use] = field(default_factory=dict)
+    nodes: dict[str, Use] = {}
+    edges: dict[str, Use] = {}
     sessions: float = 0.0
     evicted: int = 0
 

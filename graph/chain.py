@@ -1,10 +1,11 @@
 """Verifies a session's hash chains as their records arrive, in any order and any number of times."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from straywatch.graph import hashing
+from straywatch.graph.state import State
+from straywatch.streams.codec import parsed
 from straywatch.streams.fields import Json
 from straywatch.streams.records import Chained, Seal
 
@@ -15,12 +16,11 @@ MAX_CHAINS = 256
 _KEPT_CHARS = 32  # 128 bits of each hash: enough against a second preimage, at half the checkpoint.
 
 
-@dataclass
-class Chain:
+class Chain(State):
     """What one producer wrote to one session."""
 
-    seen: dict[int, str] = field(default_factory=dict)
-    claimed: dict[int, str] = field(default_factory=dict)
+    seen: dict[int, str] = {}
+    claimed: dict[int, str] = {}
     """The hashes that successors and seals gave for records which have not come."""
     floor: int = 0
     """Links below this were evicted; a record from there counts as a repeat."""
@@ -43,19 +43,18 @@ class Chain:
         self.claimed = {seq: hashed for seq, hashed in self.claimed.items() if seq >= self.floor}
 
 
-@dataclass
-class Chains:
+class Chains(State):
     """All the chains of one session. `fault` is the first proof of tampering; gaps show only in the verdict."""
 
-    by_producer: dict[str, Chain] = field(default_factory=dict)
+    by_producer: dict[str, Chain] = {}
     unchained: int = 0
     fault: Literal["edited", "forged"] | None = None
 
-    def add(self, record: Chained, raw: Json) -> bool:
+    def add(self, record: Chained, raw: Json | bytes) -> bool:
         """Check a record that has a producer. False if it is a repeat."""
         chain = self.by_producer.get(record.producer or "") or self._open(record.producer or "")
         seq, hashed = record.chain_seq, (record.hash or "?")[:_KEPT_CHARS]
-        if not hashing.is_intact(raw):
+        if not ((type(raw) is bytes and hashing.is_as_written(raw, record.hash)) or hashing.is_intact(parsed(raw))):
             self.fault = self.fault or "edited"
         if seq <= chain.top:
             if seq < chain.floor or seq in chain.seen:

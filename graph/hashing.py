@@ -15,6 +15,8 @@ from straywatch.streams.fields import VALUE_FIELDS, Json
 GENESIS = "0"
 """The `previousHash` of a chain's first record."""
 
+_HASH_MEMBER_BYTES = len(',"hash":""}') + 64
+
 SIGNING_CONTEXT = b"straywatch seal 1\0"
 
 
@@ -44,6 +46,11 @@ def is_intact(record: Json) -> bool:
         return False
 
 
+def is_as_written(text: bytes, hashed: str | None) -> bool:
+    """Whether these are the very bytes that were hashed, with the hash added last. It spares parsing what the SDK sent."""
+    return sha256(text[:-_HASH_MEMBER_BYTES] + b"}").hexdigest() == hashed
+
+
 def key_id(public_key: str) -> str:
     return sha256(public_key.encode()).hexdigest()[:16]
 
@@ -53,6 +60,7 @@ def leaf(session_id: str, producer: str, chain_seq: int, head: str, dropped: int
     return sha256(b"\0" + orjson.dumps([session_id, producer, chain_seq, head, dropped])).digest()
 
 
+@lru_cache(maxsize=4096)  # The proofs under one signature share their upper levels.
 def _join(one: bytes, other: bytes) -> bytes:
     return sha256(b"\1" + one + other if one < other else b"\1" + other + one).digest()
 

@@ -1,17 +1,17 @@
 """The graph of one session: its nodes, each under its parent."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import islice
+
+from straywatch.graph.state import State
 
 MAX_NODES = 8192
 
 
-@dataclass
-class SessionGraph:
+class SessionGraph(State):
     """Nodes in order of arrival. A child usually comes before its parent, because events are sent when they end."""
 
-    parents: dict[str, str | None] = field(default_factory=dict)
+    parents: dict[str, str | None] = {}
     evicted: int = 0
 
     def add(self, node_id: str, parent_id: str | None = None, limit: int = MAX_NODES) -> bool:

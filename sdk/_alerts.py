@@ -10,7 +10,7 @@ from straywatch._process import importing
 from straywatch._stats import Stats
 from straywatch.graph.bounds import Seen
 from straywatch.streams.fields import Json
-from straywatch.streams.steps import Finding
+from straywatch.streams.findings import Finding
 
 if TYPE_CHECKING:
     from straywatch.streams.alerts import Alert

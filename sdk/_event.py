@@ -143,7 +143,7 @@ class TraceEvent:
                 if output:
                     agent.provenance.remember(self.tool, text_of(output[0]), self.node_id)
             else:
-                kind, subject, detail = as_step(self.action_type, self._data or {})
+                kind, subject, detail = as_step(self.action_type, (self._data or {}).get)
                 found = agent.watch.observe(kind, subject, None, None, self.error_type, detail)
             if not output:
                 session.promote("error")

@@ -35,7 +35,7 @@ def primitive(scope: Scope, kind: str, node_id: str | None, fields: Mapping[str,
             record["data"].setdefault("depth", session.depth + 1)
         session._stamp(record, agent_id)
         if kind != TOOL:
-            step, subject, detail = as_step(kind, record["data"])
+            step, subject, detail = as_step(kind, record["data"].get)
             agent = session._agent(agent_id)
             if found := agent.watch.observe(step, subject, None, None, None, detail):
                 session._judge(found, agent, record)

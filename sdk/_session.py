@@ -21,8 +21,8 @@ from straywatch._values import text_of
 from straywatch.detectors.provenance import Provenance, goal_digests
 from straywatch.detectors.watch import Watch
 from straywatch.streams.fields import MAX_RECORD_BYTES, PAUSE_ERRORS, SCHEMA_VERSION, Json
+from straywatch.streams.findings import Finding
 from straywatch.streams.scrub import key_name
-from straywatch.streams.steps import Finding
 
 if TYPE_CHECKING:
     from straywatch._client import Straywatch

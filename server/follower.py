@@ -22,13 +22,12 @@ from straywatch.server.store import Store
 from straywatch.server.view import decisions, notices
 from straywatch.server.view.sql import get_marks, put_marks
 from straywatch.server.view.update import Update
-from straywatch.streams import codec, kafka
+from straywatch.streams import batches, codec, kafka
 from straywatch.streams.alerts import Alert, DeadLetter
 from straywatch.streams.cluster import Cluster, ClusterError
 from straywatch.streams.control import Controls
 from straywatch.streams.fields import is_fact
 from straywatch.streams.incidents import Incident
-from straywatch.streams.results import read_results
 from straywatch.streams.steps import Step
 from straywatch.streams.topics import CHECKPOINTS, Topic
 
@@ -157,7 +156,7 @@ class Follower:
     def _add_output(self, update: Update, db: sqlite3.Connection, topic: Topic, record: ConsumerRecord) -> None:
         value = record.value or b""
         if topic is Topic.RESULTS:
-            update.add_results(read_results(codec.unpack(value)))
+            update.add_results(batches.read_results(value))
         elif topic is Topic.ANOMALIES:
             update.add_alerts([Alert.model_validate_json(value)])
         elif topic is Topic.INCIDENTS:
@@ -174,5 +173,5 @@ def _key(tp: TopicPartition) -> str:
 
 def _steps(batch: Sequence[ConsumerRecord]) -> Iterator[Step]:
     for record in batch:
-        with suppress(codec.BadRecord, TypeError):
-            yield from [Step._make(item) for item in codec.unpack(record.value or b"")]
+        with suppress(codec.BadRecord):
+            yield from [step for step in batches.read_steps(record.value or b"") if type(step) is Step]

@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 import orjson
 from pydantic import Field
 
+from straywatch.streams.findings import Finding
 from straywatch.streams.records import Model
-from straywatch.streams.steps import Finding
 
 Severity: TypeAlias = Literal["notice", "warning", "critical"]
 

@@ -1,7 +1,7 @@
 """Bytes to records and back. No error message here quotes a value."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import orjson
@@ -11,7 +11,6 @@ from straywatch.streams.errors import StraywatchError
 from straywatch.streams.fields import MAX_NESTING, MAX_RECORD_BYTES, PRIMITIVES
 from straywatch.streams.records import (
     Behaviour,
-    Chained,
     ChainSealed,
     Diagnostic,
     Fact,
@@ -21,8 +20,6 @@ from straywatch.streams.records import (
     TraceEvent,
 )
 from straywatch.streams.spans import SPAN, Span
-
-BATCH_VERSION = 1
 
 _MODELS: dict[str, type[Record]] = {
     "session.started": SessionStarted,
@@ -64,13 +61,21 @@ def split(value: bytes, limit: int = MAX_RECORD_BYTES) -> Sequence[Any]:
     return parsed if type(parsed) is list else (parsed,)
 
 
+def parsed(item: Any) -> Any:
+    """An item that may still be bytes."""
+    return loads(item) if type(item) is bytes else item
+
+
 def model_of(item: Any) -> type[Record]:
     """Which record a parsed item claims to be."""
     if type(item) is not dict:
         raise BadRecord("a record must be a JSON object")
-    if "actionType" in item:
-        return TraceEvent
-    if type(kind := item.get("type")) is not str:
+    return TraceEvent if "actionType" in item else model_for(item.get("type"))
+
+
+def model_for(kind: object) -> type[Record]:
+    """Which record has this `type`."""
+    if type(kind) is not str:
         raise BadRecord("a record needs an actionType or a type")
     return _MODELS.get(kind) or (Fact if kind.isupper() else Diagnostic)
 
@@ -78,13 +83,18 @@ def model_of(item: Any) -> type[Record]:
 def validate(item: Any) -> Record:
     model = model_of(item)
     try:
-        record: Record = model.__pydantic_validator__.validate_python(item, by_name=False)
+        record: Record = settle(model, model.__pydantic_validator__.validate_python(item, by_name=False))
     except ValidationError as error:
         raise BadRecord(describe(error)) from None
-    if "hash" not in item and "producer" in item and "previousHash" not in item and isinstance(record, Chained):
+    return record
+
+
+def settle(model: type[Record], record: Any) -> Any:
+    """Apply the rules that span fields, to a record or to a view of one."""
+    if model is not ChainSealed and record.hash is None and record.producer and record.previous_hash is None:
         record.producer = None  # With no sign of a chain, it is some other sender's field of the same name.
-    if ("input" in item or "output" in item) and (model is TraceEvent or model is Diagnostic):
-        check_nesting((item.get("input"), item.get("output")))
+    if (model is TraceEvent or model is Diagnostic) and (record.input is not None or record.output is not None):
+        check_nesting((record.input, record.output))
     return record
 
 
@@ -110,23 +120,3 @@ def check_nesting(values: Sequence[Any]) -> None:
 
 def dumps(model: Model) -> bytes:
     return model.__pydantic_serializer__.to_json(model, by_alias=True)
-
-
-def pack(items: Sequence[Any]) -> Iterator[bytes]:
-    """Write the pipeline's own items as versioned batches that each fit a Kafka record, in order."""
-    value = orjson.dumps({"version": BATCH_VERSION, "items": items}, default=list)
-    if len(value) <= MAX_RECORD_BYTES or len(items) == 1:
-        yield value
-    else:
-        yield from pack(items[: len(items) // 2])
-        yield from pack(items[len(items) // 2 :])
-
-
-def unpack(value: bytes) -> list[Any]:
-    batch = loads(value)
-    if type(batch) is not dict or type(batch.get("items")) is not list or type(batch.get("version")) is not int:
-        raise BadRecord("not a batch that Straywatch wrote")
-    if batch["version"] > BATCH_VERSION:
-        raise UnknownFormat(f"a batch has format {batch['version']}, which needs a later release of Straywatch")
-    items: list[Any] = batch["items"]
-    return items

@@ -1,26 +1,26 @@
 """How the primitives other than `ToolInvocation` read as steps. The SDK and the session stage share this."""
 
+from collections.abc import Callable
 from typing import Any
 
-from straywatch.streams.fields import Json
-from straywatch.streams.steps import Kind
+from straywatch.streams.findings import Kind
 
 
-def as_step(primitive: str, data: Json) -> tuple[Kind, str, Any]:
-    """The kind, name and detail of the step for a primitive's `data`."""
+def as_step(primitive: str, get: Callable[[str], Any]) -> tuple[Kind, str, Any]:
+    """The kind, name and detail of the step for a primitive. `get` gives a field of its `data`, or None."""
     match primitive:
         case "DecisionPoint":
-            chosen = data.get("chosen") or ""
-            return "decision", chosen, [option for option in data.get("candidates", ()) if option != chosen][:16]
+            chosen = get("chosen") or ""
+            return "decision", chosen, [option for option in get("candidates") or () if option != chosen][:16]
         case "SubAgentSpawn":
-            return "spawn", data.get("childAgentId") or "", data.get("depth")
+            return "spawn", get("childAgentId") or "", get("depth")
         case "A2ASend":
-            return "send", data.get("peerAgentId") or "", None
+            return "send", get("peerAgentId") or "", None
         case "A2AReceive":
-            return "receive", data.get("peerAgentId") or "", None
+            return "receive", get("peerAgentId") or "", None
         case "GoalDrift":
-            return "goal", "", data.get("similarity")
+            return "goal", "", get("similarity")
         case "ConstraintCheck":
-            return "constraint", data.get("constraint") or "", data.get("passed")
+            return "constraint", get("constraint") or "", get("passed")
         case _:
-            return "plan", "", data.get("revision")
+            return "plan", "", get("revision")

@@ -22,11 +22,11 @@ def graph(agent_id: str | None, broker: str | None, endpoint: str | None, output
 
     from straywatch.graph import drawing
     from straywatch.graph.behaviour import add_up
-    from straywatch.streams import codec, kafka
+    from straywatch.streams import batches, kafka
     from straywatch.streams.cluster import Cluster
     from straywatch.streams.endpoint import Endpoint
     from straywatch.streams.fields import Json
-    from straywatch.streams.results import AgentSnapshot, read_results
+    from straywatch.streams.results import AgentSnapshot
     from straywatch.streams.text import printable
     from straywatch.streams.topics import Topic
 
@@ -35,7 +35,7 @@ def graph(agent_id: str | None, broker: str | None, endpoint: str | None, output
 
     async def read(cluster: Cluster) -> None:
         async for batch in kafka.read_topics(cluster, Topic.RESULTS):
-            for result in (result for record in batch for result in read_results(codec.unpack(record.value))):
+            for result in (result for record in batch for result in batches.read_results(record.value)):
                 if type(result) is AgentSnapshot:
                     names.add(result.agent_id)
                     if result.agent_id == agent_id:

@@ -1,0 +1,61 @@
+"""The pipeline's own items, steps and results, as versioned batches that each fit a Kafka record."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+from msgspec import DecodeError, Raw, Struct, ValidationError, json
+
+from straywatch.streams.codec import BadRecord, UnknownFormat
+from straywatch.streams.fields import MAX_RECORD_BYTES
+from straywatch.streams.results import Result
+from straywatch.streams.steps import Step
+
+VERSION = 1
+
+_Item = TypeVar("_Item")
+
+
+class _Batch(Struct, Generic[_Item]):
+    version: int
+    items: list[_Item]
+
+
+def pack(items: Sequence[Any]) -> Iterator[bytes]:
+    """Batches that hold the items in order. Only a batch of one can be too large."""
+    value = json.encode(_Batch(VERSION, list(items)))
+    if len(value) <= MAX_RECORD_BYTES or len(items) == 1:
+        yield value
+    else:
+        yield from pack(items[: len(items) // 2])
+        yield from pack(items[len(items) // 2 :])
+
+
+def read_steps(value: bytes) -> list[Step | Raw]:
+    """An item that is no step stays `Raw`."""
+    return _unpack(value, Step)
+
+
+def read_results(value: bytes) -> list[Result]:
+    """Results with a tag from a later release are passed over."""
+    return [item for item in _unpack(value, Result) if type(item) is not Raw]
+
+
+def _unpack(value: bytes, kind: Any) -> list[Any]:
+    try:
+        try:
+            batch = json.decode(value, type=_Batch[kind])
+        except ValidationError:
+            batch = json.decode(value, type=_Batch[Raw])
+            batch.items = [_typed(item, kind) for item in batch.items]
+    except (DecodeError, UnicodeDecodeError, RecursionError):
+        raise BadRecord("not a batch that Straywatch wrote") from None
+    if batch.version > VERSION:
+        raise UnknownFormat(f"a batch has format {batch.version}, which needs a later release of Straywatch")
+    return batch.items
+
+
+def _typed(item: Raw, kind: Any) -> Any:
+    try:
+        return json.decode(item, type=kind)
+    except ValidationError:
+        return item

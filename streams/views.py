@@ -1,0 +1,109 @@
+"""A quick way for the session stage to read records, several times cheaper than building their pydantic models.
+
+A view is a msgspec struct with the models' attributes. Its rules are derived from theirs, less every coercion, so it
+accepts only what its model would accept unchanged. The rest goes to the model, which converts it or says what is wrong.
+"""
+
+from collections.abc import Iterable, Sequence
+from sys import float_info
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
+
+from msgspec import NODEFAULT, DecodeError, Meta, Raw, convert, defstruct, field, json
+
+from straywatch.streams import codec
+from straywatch.streams.records import Behaviour, ChainSealed, Diagnostic, Record, SessionStarted, TraceEvent
+
+_MODELS: tuple[type[Record], ...] = (TraceEvent, Diagnostic, SessionStarted, ChainSealed, Behaviour)
+"""One struct serves them all. Where two have a field of one name, the earlier has the stricter rule."""
+_ALWAYS = ("session_id", "agent_id", "timestamp")
+_LIMITS = ("ge", "gt", "le", "lt", "min_length", "max_length")
+_UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError)
+
+
+def _type(schema: Any) -> Any:
+    """The msgspec type for one of pydantic's core schemas. A rule that it does not know is an error, never passed over."""
+    limits = {name: schema[name] for name in _LIMITS if name in schema}
+    kind: Any
+    match schema["type"]:
+        case "any":
+            return Any
+        case "default":
+            return _type(schema["schema"])
+        case "nullable":
+            return _type(schema["schema"]) | None
+        case "union" if schema["mode"] == "left_to_right":
+            return _type(schema["choices"][0])
+        case "literal":
+            return Literal.__getitem__(tuple(schema["expected"]))
+        case "model":
+            fields = schema["schema"]["fields"]
+            return _struct(fields, [name for name, rule in fields.items() if rule["schema"]["type"] != "default"])
+        case "typed-dict":
+            hints = {name: (_type(rule["schema"]), rule["required"]) for name, rule in schema["fields"].items()}
+            return TypedDict("View", {name: hint if due else NotRequired[hint] for name, (hint, due) in hints.items()})
+        case "list":
+            kind = list.__class_getitem__(_type(schema["items_schema"]))
+        case "float":
+            kind, limits = float, {"ge": -float_info.max, "le": float_info.max} | limits
+        case name:
+            kind = {"str": str, "int": int, "bool": bool}[name]
+    return Annotated[kind, Meta(**limits)]
+
+
+def _struct(fields: dict[str, Any], required: Iterable[str]) -> Any:
+    members = []
+    for name, rule in sorted(fields.items()):  # The order in which the SDK writes them, which is the quickest to read.
+        schema = rule["schema"]
+        default = NODEFAULT if name in required else schema.get("default_factory", lambda s=schema: s.get("default"))()
+        members.append((name, _type(schema), field(name=rule["validation_alias"], default=default)))
+    return defstruct("View", members, kw_only=True, gc=False)
+
+
+def _fields(model: type[Record]) -> dict[str, Any]:
+    model.model_rebuild()
+    schema: Any = model.__pydantic_core_schema__
+    while schema["type"] != "model-fields":
+        schema = schema["schema"]
+    return dict(schema["fields"])
+
+
+_View = _struct({name: rule for model in reversed(_MODELS) for name, rule in _fields(model).items()}, _ALWAYS)
+_REQUIRED = {
+    model: [name for name, rule in model.model_fields.items() if rule.is_required() and name not in _ALWAYS]
+    for model in _MODELS
+}
+_REQUIRED[Behaviour].append("node_id")  # Without one, its model looks further.
+_decode, _decode_array = json.Decoder(_View).decode, json.Decoder(list[Raw]).decode
+
+
+def split(value: bytes, limit: int) -> Sequence[Any]:
+    """Like `codec.split`, but each item that can be is left as its bytes."""
+    if len(value) <= limit:
+        if value[:1] == b"{":
+            return (value,)
+        try:
+            return list(map(bytes, _decode_array(value)))
+        except _UNREADABLE:
+            pass
+    return codec.split(value, limit)
+
+
+def read(item: Any) -> tuple[type[Record], Any]:
+    """The model of an item, parsed or not, and a record with that model's attributes. Raises `BadRecord`."""
+    try:
+        if type(item) is not bytes:
+            view = convert(item, _View)
+        else:
+            view = _decode(item)
+            item.isascii() or item.decode()  # msgspec does not check the text of fields that it skips.
+    except _UNREADABLE:
+        pass
+    else:
+        model = TraceEvent if view.action_type else codec.model_for(view.type)
+        for name in _REQUIRED.get(model, ("",)):
+            if getattr(view, name, None) is None:
+                break
+        else:
+            return model, codec.settle(model, view)
+    record = codec.validate(codec.parsed(item))
+    return type(record), record
