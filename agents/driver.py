@@ -9,15 +9,19 @@ import dataclasses
 import logging
 import os
 import socket
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import faust
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.consumer.fetcher import FetchResult
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as stock
 from faust.transport.utils import DefaultSchedulingStrategy
 from faust.types import TP
 
+from straywatch.agents.partition import Fetched
 from straywatch.streams import kafka
 from straywatch.streams.cluster import Cluster
 
@@ -28,11 +32,24 @@ _FAUST_LOGGER = logging.getLogger("faust.app")  # A service would otherwise log 
 
 
 class _WholeFetch(DefaultSchedulingStrategy):
-    """Give an agent all that a fetch brought from a partition as one message, since each costs Faust about 50 µs."""
+    """Give an agent all that a fetch brought from a partition as one message, since each costs Faust about 50 µs.
 
-    def iterate(self, records: Mapping[TP, list[ConsumerRecord]]) -> Iterator[tuple[TP, ConsumerRecord]]:
+    The message's value is the partition and its records.
+    """
+
+    def iterate(self, records: Mapping[TP, list[Fetched]]) -> Iterator[tuple[TP, ConsumerRecord]]:
         for tp, batch in records.items():
-            yield tp, dataclasses.replace(batch[-1], key=None, value=batch, headers=())
+            last = batch[-1].offset, batch[-1].timestamp, batch[-1].timestamp_type
+            yield tp, ConsumerRecord(tp.topic, tp.partition, *last, None, (tp, batch), None, -1, -1, ())
+
+
+class _AsDecoded(OrderedDict[TopicPartition, Any]):
+    """A fetcher's results, whose records it leaves as they were decoded. Copying each one would cost a microsecond."""
+
+    def __setitem__(self, tp: TopicPartition, result: Any) -> None:
+        if isinstance(result, FetchResult):
+            result._partition_records._consumer_record = lambda _, record: record
+        super().__setitem__(tp, result)
 
 
 class _ConsumerThread(stock.AIOKafkaConsumerThread):
@@ -56,6 +73,10 @@ class _ConsumerThread(stock.AIOKafkaConsumerThread):
             rebalance_timeout_ms=30_000,
             heartbeat_interval_ms=500,
         )
+
+    async def on_start(self) -> None:
+        await super().on_start()
+        self._ensure_consumer()._fetcher._records = _AsDecoded()
 
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Faust would warn that nothing is acknowledged or committed. Checkpoints do the committing."""

@@ -1,16 +1,22 @@
 """One partition of a stage on Kafka: its state, the input that the state reflects, and its clock."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
-from aiokafka import ConsumerRecord
-
-from straywatch.agents.stage import Outputs, Stage
+from straywatch.agents.stage import Message, Outputs, Stage
 from straywatch.streams.topics import Topic
 
 _LOG_APPEND_TIME = 1
 _OUTAGE_MS = 60_000
 _GRACE_MS = 30_000
 _BACKLOG_MS = 10_000
+
+
+class Fetched(Message, Protocol):
+    """A record from Kafka."""
+
+    timestamp: int
+    timestamp_type: int
 
 
 class Partition:
@@ -28,7 +34,7 @@ class Partition:
         self._heard_ms = clock_ms
         self._hold_until_ms = 0
 
-    def apply(self, topic: Topic, records: Sequence[ConsumerRecord], now_ms: int, out: Outputs) -> None:
+    def apply(self, topic: Topic, records: Sequence[Fetched], now_ms: int, out: Outputs) -> None:
         if records[0].offset < (position := self.positions[topic]):
             records = [record for record in records if record.offset >= position]
             if not records:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 
-from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka import TopicPartition
 
 from straywatch.agents.checkpoint import LOST, CheckpointLog, Standing
 from straywatch.agents.driver import Progress
 from straywatch.agents.outbox import Outbox
-from straywatch.agents.partition import Partition
+from straywatch.agents.partition import Fetched, Partition
 from straywatch.agents.stage import Context
 from straywatch.agents.stages import StageType
 from straywatch.streams import kafka
@@ -114,7 +114,7 @@ class Tenure:
         if slots != self.held.keys():  # A task group says nothing of a task that a library has cancelled.
             raise ConnectionAbortedError("a restore was cut short")
 
-    async def apply(self, slot: Slot, topic: Topic, batch: list[ConsumerRecord]) -> None:
+    async def apply(self, slot: Slot, topic: Topic, batch: list[Fetched]) -> None:
         """Take one fetch, after whatever Faust skipped before it."""
         if not (held := self.held.get(slot)):
             return

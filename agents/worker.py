@@ -107,11 +107,11 @@ class Worker:
         topics = {self.cluster.name(topic): topic for topic in stage.inputs}
 
         async def agent(stream: StreamT[Any]) -> None:  # It never yields: Faust would reply to any topic in a header.
-            async for batch in stream:
+            async for tp, batch in stream:
                 await self._ready.wait()
                 if tenure := self.tenure:
                     async with self._guard(tenure, timeout_s=None):
-                        await tenure.apply((stage, batch[0].partition), topics[batch[0].topic], batch)
+                        await tenure.apply((stage, tp.partition), topics[tp.topic], batch)
                     self._has_outputs.set()
 
         self.app.agent(self.app.topic(*topics, value_serializer="raw", acks=False), name=stage.name)(agent)

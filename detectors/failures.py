@@ -18,7 +18,7 @@ MAX_TOOLS = 1024
 _ALERT_NATS = 11.0  # Chance reaches this about once in 60,000 calls.
 _MAX_NATS = 16.0  # So that it falls back soon after the tool recovers.
 _SUSPECT_NATS = 4.0
-_KNOWN_CALLS = 100
+_KNOWN_CALLS = 100.0
 _MAX_HELD = 20
 _PER_SESSION = 2  # Retries of one bad input are not independent failures.
 
@@ -86,14 +86,15 @@ class Failures(State):
         return Finding(detector=self.name, subject=step.name, score=score, evidence=[evidence], cause="failing")
 
     def learn(self, visit: Visit) -> None:
+        kinds = self.kinds
         for step in visit.steps:
-            if step.kind not in self.kinds:
+            if step.kind not in kinds:
                 continue
             record, failed = self.tools.get(step.name) or self._add(step.name), _failed(step)
             if record.usual.count >= _KNOWN_CALLS:
                 # Failures that may be the start of an outage must not raise the usual share ahead of the alert.
                 if not (visit.flagged or _SUSPECT_NATS <= record.nats < _ALERT_NATS):
-                    record.usual.update(failed)
+                    record.usual.update(1.0 if failed else 0.0)
             elif failed:  # There is no healthy history to go by, so only an unbroken run of failures is an outage.
                 record.held = min(record.held + 1, _MAX_HELD)
             else:

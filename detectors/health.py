@@ -16,7 +16,7 @@ from straywatch.streams.steps import Step
 
 MAX_GAUGES = 1024
 
-_MIN_CALLS = 20
+_MIN_CALLS = 20.0
 _MIN_DEVIATION = 0.35  # On a log scale. Without it, a very steady tool would alert on a few per cent.
 _FLOOR = 5.5
 _CLIP = 4.0
@@ -50,19 +50,20 @@ class _Measure(State):
 
     def score(self, step: Step, visit: Visit) -> float:
         value = self.measure(step)
-        if value is None or not 0 <= value < _ABSURD or step.error:
+        if value is None or not 0.0 <= value < _ABSURD or step.error:
             return 0.0
         if (gauge := self.gauges.get(step.name)) is None or (usual := gauge.usual).count < _MIN_CALLS:
             return 0.0
         deviation = usual.deviation if usual.deviation > _MIN_DEVIATION else _MIN_DEVIATION
         high = (log1p(value / self.negligible) - usual.mean) / deviation
-        if high < 1:
+        if high < 1.0:
             gauge.level.update(high if high > -_CLIP else -_CLIP)
             return 0.0
         key = f"{self.name} {step.name}"
         raised = visit.notes[key] = visit.notes.get(key, 0) + 1
-        level = gauge.level.update(min(high, _CLIP)) if raised <= _RAISES_PER_SESSION else gauge.level.get()
-        evidence = max(high, _LEVEL_WEIGHT * level)
+        if raised <= _RAISES_PER_SESSION:
+            gauge.level.update(min(high, _CLIP))
+        evidence = max(high, _LEVEL_WEIGHT * gauge.level.get())
         if evidence > visit.notes.get(self.name, 0.0):
             visit.notes[self.name] = evidence
         return self.calibration.rarity(evidence, _FLOOR)
@@ -77,13 +78,13 @@ class _Measure(State):
         return Finding(detector=self.name, subject=step.name, score=score, evidence=[evidence])
 
     def learn(self, visit: Visit) -> None:
-        gauges, measured = self.gauges, False
-        for step, value in zip(visit.steps, map(self.measure, visit.steps), strict=True):
-            if value is not None and 0 <= value < _ABSURD and step.kind in self.kinds and not step.error:
+        gauges, kinds, measure, negligible = self.gauges, self.kinds, self.measure, self.negligible
+        is_normal, measured = not visit.flagged, False
+        for step in visit.steps:
+            if step.kind in kinds and (value := measure(step)) is not None and 0 <= value < _ABSURD and not step.error:
                 measured = True
-                if not visit.flagged:
-                    gauge = gauges.get(step.name) or gauges.setdefault(step.name, Gauge())
-                    gauge.usual.update(log1p(value / self.negligible))
+                if is_normal:
+                    (gauges.get(step.name) or gauges.setdefault(step.name, Gauge())).usual.update(log1p(value / negligible))
         if measured:
             self.calibration.learn(visit.notes.get(self.name, 0.0), visit)
             prune(self.gauges, MAX_GAUGES, lambda gauge: gauge.usual.count)

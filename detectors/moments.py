@@ -5,8 +5,9 @@ from math import sqrt
 from river import stats
 
 _MEMORY = 4000
-_BATCH_SHARE = 50
+_BATCH_SHARE = 50.0
 _LEVEL_FADING = 0.1
+_LEVEL_OFFSET = 1000.0  # River takes a mean of exactly zero for "no value yet", so stay well away from it.
 
 
 class Moments:
@@ -14,6 +15,8 @@ class Moments:
 
     Once a single value can hardly move them, values reach River in small batches, which costs a fraction as much.
     """
+
+    __slots__ = ("_held", "_held_squares", "_held_sum", "_mean", "_square", "count", "deviation", "mean")
 
     def __init__(self, count: float = 0.0, mean: float = 0.0, mean_square: float = 0.0, *held: float) -> None:
         self._mean, self._square = stats.Mean(), stats.Mean()
@@ -23,7 +26,7 @@ class Moments:
         self._held, self._held_sum, self._held_squares = held or (0.0, 0.0, 0.0)
 
     def update(self, value: float) -> None:
-        self._held = held = self._held + 1
+        self._held = held = self._held + 1.0
         self._held_sum += value
         self._held_squares += value * value
         if held * _BATCH_SHARE >= self.count:
@@ -46,18 +49,17 @@ class Moments:
 class Level:
     """The average of about the last twenty values, starting from zero."""
 
-    _OFFSET = 1000.0  # River takes a mean of exactly zero for "no value yet", so stay well away from it.
+    __slots__ = ("_mean",)
 
-    def __init__(self, shifted: float = _OFFSET) -> None:
+    def __init__(self, shifted: float = _LEVEL_OFFSET) -> None:
         self._mean = stats.EWMean(_LEVEL_FADING)
         self._mean.update(shifted)
 
-    def update(self, value: float) -> float:
-        self._mean.update(value + self._OFFSET)
-        return self._mean.get() - self._OFFSET
+    def update(self, value: float) -> None:
+        self._mean.update(value + _LEVEL_OFFSET)
 
     def get(self) -> float:
-        return self._mean.get() - self._OFFSET
+        return self._mean.get() - _LEVEL_OFFSET
 
     def state(self) -> list[float]:
         return [self._mean.get()]

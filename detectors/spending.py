@@ -14,6 +14,7 @@ from straywatch.streams.steps import Step
 
 _MIN_DEVIATION = 0.35
 _FLOOR = 4.0
+_MIN_SESSIONS = WARM_UP_SESSIONS / 3
 
 
 class _Total(State):
@@ -26,16 +27,12 @@ class _Total(State):
     usual: Moments = field(default_factory=Moments)
     calibration: Calibration = field(default_factory=Calibration)
 
-    @staticmethod
-    def amount(step: Step) -> float:
-        return 1.0
-
-    def score(self, step: Step, visit: Visit) -> float:
-        if not (amount := self.amount(step)):
-            return 0.0
-        total = visit.totals[self.name] = visit.totals.get(self.name, 0.0) + amount
-        high = self._deviations(total) if total > self.negligible else 0.0
-        return self.calibration.rarity(high, _FLOOR) if high > 1 else 0.0
+    def score(self, step: Step, visit: Visit, amount: float = 1.0) -> float:
+        totals, name = visit.totals, self.name
+        total = totals[name] = totals.get(name, 0.0) + amount
+        if total > self.negligible and (high := self._deviations(total)) > 1.0:
+            return self.calibration.rarity(high, _FLOOR)
+        return 0.0
 
     def explain(self, step: Step, visit: Visit, score: float) -> Finding:
         total, usual = visit.totals[self.name], expm1(self.usual.mean) * self.negligible
@@ -50,18 +47,19 @@ class _Total(State):
                 self.usual.update(log1p(total / self.negligible))
 
     def _deviations(self, total: float) -> float:
-        if self.usual.count < WARM_UP_SESSIONS / 3:
+        usual = self.usual
+        if usual.count < _MIN_SESSIONS or (above := log1p(total / self.negligible) - usual.mean) <= 0.0:
             return 0.0
-        return max(log1p(total / self.negligible) - self.usual.mean, 0.0) / max(self.usual.deviation, _MIN_DEVIATION)
+        return above / max(usual.deviation, _MIN_DEVIATION)
 
 
 class TokenBurn(_Total):
     name, unit, negligible = "burn", "tokens", 1000.0
     kinds: ClassVar[frozenset[Kind]] = frozenset({"model", "tool"})
 
-    @staticmethod
-    def amount(step: Step) -> float:
-        return step.input_tokens + step.output_tokens
+    def score(self, step: Step, visit: Visit, amount: float = 1.0) -> float:
+        tokens = step.input_tokens + step.output_tokens
+        return _Total.score(self, step, visit, tokens) if tokens else 0.0
 
 
 class Length(_Total):

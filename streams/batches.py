@@ -1,6 +1,6 @@
 """The pipeline's own items, steps and results, as versioned batches that each fit a Kafka record."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
 from msgspec import DecodeError, Raw, Struct, ValidationError, json
@@ -20,14 +20,14 @@ class _Batch(Struct, Generic[_Item]):
     items: list[_Item]
 
 
-def pack(items: Sequence[Any]) -> Iterator[bytes]:
+def pack(items: list[Any], at_most: int = 4096) -> Iterator[bytes]:
     """Batches that hold the items in order. Only a batch of one can be too large."""
-    value = json.encode(_Batch(VERSION, list(items)))
-    if len(value) <= MAX_RECORD_BYTES or len(items) == 1:
-        yield value
-    else:
-        yield from pack(items[: len(items) // 2])
-        yield from pack(items[len(items) // 2 :])
+    for start in range(0, len(items), at_most):
+        value = json.encode(_Batch(VERSION, part := items[start : start + at_most]))
+        if len(value) <= MAX_RECORD_BYTES or len(part) == 1:
+            yield value
+        else:
+            yield from pack(part, (len(part) + 1) // 2)
 
 
 def read_steps(value: bytes) -> list[Step | Raw]:

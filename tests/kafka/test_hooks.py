@@ -20,6 +20,7 @@ from support.workers import produce, status
         (driver._ConsumerThread, "_create_worker_consumer"),
         (driver._ConsumerThread, "verify_event_path"),
         (driver._ConsumerThread, "close"),
+        (driver._ConsumerThread, "on_start"),
         (driver._Consumer, "_new_consumer_thread"),
         (driver._Consumer, "perform_seek"),
         (driver.App, "_create_directories"),
@@ -46,7 +47,8 @@ def test_faust_hands_over_whole_fetches_of_committed_records_from_our_position(c
         app, batches = driver.App(cluster, lambda: {tp: 1}), []
 
         async def agent(stream):
-            async for batch in stream:
+            async for _, batch in stream:
+                assert type(batch[0]).__name__ == "DefaultRecord"
                 batches.append([record.value for record in batch])
 
         app.agent(app.topic(name, value_serializer="raw", acks=False))(agent)
