@@ -5,6 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import zip_longest
+from typing import cast
 from zlib import crc32
 
 from msgspec.structs import replace
@@ -46,7 +47,8 @@ def pack_steps(steps: list[Step]) -> Iterator[bytes]:
     """A step too large for any record still counts: it goes without its detail."""
     for value in batches.pack(steps):
         if len(value) > MAX_RECORD_BYTES:
-            yield from batches.pack([replace(step, detail=None) for step in batches.read_steps(value)])
+            (step,) = batches.read_steps(value)
+            yield from batches.pack([replace(cast(Step, step), detail=None)])
         else:
             yield value
 

@@ -21,6 +21,7 @@ MAX_UNLEARNT_STEPS = 256
 MAX_ALERTS_PER_SESSION = 32
 
 _SNAPSHOT_EVERY_MS = 5000
+_EDGES_PER_ROUND, _MAX_ROUNDS = 250, 12
 _CALLS = frozenset({"tool", "model"})
 
 
@@ -49,7 +50,7 @@ class ScoringStage(Stage):
         self._lowest_threshold = context.config.lowest_threshold
         self._learning = True
         self._unpublished: dict[str, None] = {}
-        self._published_ms = 0
+        self._published_ms = self._rounds = 0
 
     def freeze(self) -> None:
         """Go on scoring, and learn nothing more."""
@@ -99,7 +100,7 @@ class ScoringStage(Stage):
         super().advance(now_ms, out)
 
     def finish(self, now_ms: int, out: Outputs) -> None:
-        self._publish(now_ms, out)
+        self._publish(now_ms, out, everything=True)
         super().finish(now_ms, out)
 
     def _take(self, step: Step, out: Outputs) -> None:
@@ -150,7 +151,8 @@ class ScoringStage(Stage):
         tally.steps += 1
         if step.kind in _CALLS:
             tally.calls += 1
-            tally.errors += step.error is not None
+            if step.error is not None:
+                tally.errors += 1
             tally.tokens += step.input_tokens + step.output_tokens
         baseline.pulse.excused = False
         if step.arrived_ms > baseline.pulse.last_ms:
@@ -240,12 +242,18 @@ class ScoringStage(Stage):
                 step = Step(REPEATABLE, 0, 0, now_ms, "finding", baseline.last_session_id, agent_id)
                 self._judge(finding, step, Visit(), baseline, out)
 
-    def _publish(self, now_ms: int, out: Outputs) -> None:
-        self._published_ms = now_ms
-        for agent_id in self._unpublished if self.context.live else ():
-            if baseline := self.baselines.rows.get(agent_id):
+    def _publish(self, now_ms: int, out: Outputs, *, everything: bool = False) -> None:
+        """A snapshot costs as much as its graph is large, so a large one sits out some rounds."""
+        self._published_ms, self._rounds = now_ms, self._rounds + 1
+        waiting, self._unpublished = self._unpublished, {}
+        for agent_id in waiting if self.context.live else ():
+            if not (baseline := self.baselines.rows.get(agent_id)):
+                continue
+            every = min(1 + len(baseline.paths.graph.edges) // _EDGES_PER_ROUND, _MAX_ROUNDS)
+            if everything or not self._rounds % every:
                 out.results.append(AgentSnapshot(agent_id, self.context.partition, now_ms, baseline.summary()))
-        self._unpublished = {}
+            else:
+                self._unpublished[agent_id] = None
 
     def _new_baseline(self, agent_id: str) -> Baseline:
         baseline = self.baselines.put(agent_id, Baseline())

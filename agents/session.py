@@ -76,12 +76,18 @@ class Session(State):
 
     def take(self, model: type[Record], record: Any, raw: Json | bytes, at: Position, steps: list[Step]) -> bool:
         """Take what `views.read` made of `raw`. False if it is a repeat."""
-        if model is ChainSealed or record.producer:
-            if not self._verify(model, record, raw, at, steps):
-                return False
-        elif self.graph.add(*_identity(model, record, raw)):
-            self.chains.unchained += 1
-        else:
+        chains = self.chains
+        known_fault = chains.fault
+        if model is ChainSealed:
+            chains.seal(self.id, record.seal)
+            is_new = True
+        elif record.producer:
+            is_new = chains.add(record, raw)
+        elif is_new := self.graph.add(*_identity(model, record, raw)):
+            chains.unchained += 1
+        if chains.fault != known_fault:
+            self._report_fault(record, at[3], steps)
+        if not is_new:
             return False
 
         if model is TraceEvent:
@@ -133,19 +139,9 @@ class Session(State):
             REPEATABLE, 0, 0, now_ms, "finding", session_id, agent_id, None, node_id, timestamp, findings=[finding]
         )
 
-    def _verify(self, model: type[Record], record: Any, raw: Json | bytes, at: Position, steps: list[Step]) -> bool:
-        chains, known_fault, is_new = self.chains, self.chains.fault, True
-        if model is ChainSealed:
-            chains.seal(self.id, record.seal)
-        else:
-            is_new = chains.add(record, raw)
-        if chains.fault and chains.fault != known_fault:
-            finding = tampering.finding(chains.fault)
-            node_id = getattr(record, "node_id", None)
-            steps.append(
-                self.report(self.id, finding, record.agent_id or "", node_id, record.timestamp or at[3], at[3])
-            )
-        return is_new
+    def _report_fault(self, record: Any, now_ms: int, steps: list[Step]) -> None:
+        finding, node_id = tampering.finding(self.chains.fault or "edited"), getattr(record, "node_id", None)
+        steps.append(self.report(self.id, finding, record.agent_id or "", node_id, record.timestamp or now_ms, now_ms))
 
     def _track(self, agent_id: str, at: Position, steps: list[Step]) -> Track:
         if len(self.tracks) >= MAX_AGENTS:
@@ -166,7 +162,9 @@ class Session(State):
         who = (self.id, record.agent_id, record.agent_version)
         steps.append(Step(*at, "start", *who, None, record.timestamp, detail=(digests or [], record.digest_key_id)))
 
-    def _call(self, kind: Kind, name: str, node_id: str | None, call: Call, error: str | None, at: Position, steps: list[Step]) -> None:
+    def _call(
+        self, kind: Kind, name: str, node_id: str | None, call: Call, error: str | None, at: Position, steps: list[Step]
+    ) -> None:
         """`error` stands unless the call names one of its own."""
         agent_id = call.agent_id
         track = self.tracks.get(agent_id) or self._track(agent_id, at, steps)

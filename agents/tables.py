@@ -36,7 +36,7 @@ _ENCODER = json.Encoder(enc_hook=methodcaller("state"))
 
 
 def freeze(entity: object) -> bytes:
-    """Write a struct or a dataclass as JSON. Any other field has a `state()`, which gives its constructor's arguments."""
+    """Write a struct or a dataclass as JSON. Any other object has a `state()`: its constructor's arguments."""
     return _ENCODER.encode(entity)
 
 

@@ -72,7 +72,9 @@ async def counted(cluster):
     latest = {}
     async for batch in kafka.read_topics(cluster, Topic.RESULTS):
         for record in batch:
-            latest |= {(r.stage, r.partition): r.counts for r in batches.read_results(record.value) if type(r) is Totals}
+            latest |= {
+                (r.stage, r.partition): r.counts for r in batches.read_results(record.value) if type(r) is Totals
+            }
     totals = sum(map(Counter, latest.values()), Counter())
     return totals["traces"], totals["steps"]
 

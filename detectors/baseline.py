@@ -93,24 +93,25 @@ class Baseline:
 
     def score(self, step: Step, visit: Visit, lowest_threshold: float, findings: list[Finding]) -> float:
         """Add what may alert to `findings`, return the highest of the other scores, and add the step to the visit."""
-        kind, graph, path = step.kind, self.paths.graph, visit.path
+        kind, version = step.kind, visit.version
+        is_on_path = kind != "model" and kind != "end"
         if kind != "end":
-            visit.label = f"{kind}:{step.name}"
-            visit.along = graph.walk(None if kind == "model" else path[-1], visit.label)
+            visit.label = label = f"{kind}:{step.name}"
+            visit.along = self.paths.graph.walk(visit.path[-1] if is_on_path else None, label)
             visit.steps.append(step)
         highest = 0.0
-        for detector in (self._lineups.get(visit.version) or self._line_up(visit.version))[kind]:
+        for detector in (self._lineups.get(version) or self._line_up(version))[kind]:
             if rarity := detector.score(step, visit):
-                if detector is self.paths and self.changes.is_settling(visit.version):
+                if detector is self.paths and self.changes.is_settling(version):
                     rarity = squash(rarity)
                 if (score := to_score(rarity)) >= lowest_threshold:
                     findings.append(detector.explain(step, visit, score))
                 elif score > highest:
                     highest = score
-        for option in step.detail if kind == "decision" else ():
-            graph.pass_over(path[-1], f"decision:{option}")
-        if kind != "model" and kind != "end":
-            path.append(visit.label)
+        if is_on_path:
+            if kind == "decision":
+                self.paths.graph.pass_over(visit.path[-1], [f"decision:{option}" for option in step.detail])
+            visit.path.append(label)
         return highest
 
     def learn(self, agent_id: str, visit: Visit) -> Finding | None:

@@ -1,6 +1,5 @@
 """Tells a change from an incident. A change gets one notice, and then becomes the new normal."""
 
-
 from straywatch.detectors.base import WARM_UP_SESSIONS, Visit
 from straywatch.graph.bounds import prune
 from straywatch.graph.state import State

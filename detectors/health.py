@@ -23,6 +23,7 @@ _CLIP = 4.0
 _LEVEL_WEIGHT = 3.2  # A level that stays 1.7 deviations high counts like one call at the floor.
 _RAISES_PER_SESSION = 4  # Too few to reach the floor, so one bad session cannot make the next ones alert.
 _ABSURD = 1e12
+_CALLS = attrgetter("usual.count")
 
 
 class Gauge(State):
@@ -84,10 +85,12 @@ class _Measure(State):
             if step.kind in kinds and (value := measure(step)) is not None and 0 <= value < _ABSURD and not step.error:
                 measured = True
                 if is_normal:
-                    (gauges.get(step.name) or gauges.setdefault(step.name, Gauge())).usual.update(log1p(value / negligible))
+                    (gauges.get(step.name) or gauges.setdefault(step.name, Gauge())).usual.update(
+                        log1p(value / negligible)
+                    )
         if measured:
             self.calibration.learn(visit.notes.get(self.name, 0.0), visit)
-            prune(self.gauges, MAX_GAUGES, lambda gauge: gauge.usual.count)
+            prune(gauges, MAX_GAUGES, _CALLS)
 
     def usual_values(self) -> dict[str, float]:
         return {name: round(self._typical(gauge), 1) for name, gauge in self.gauges.items() if gauge.usual.count}

@@ -16,11 +16,11 @@ class Moments:
     Once a single value can hardly move them, values reach River in small batches, which costs a fraction as much.
     """
 
-    __slots__ = ("_held", "_held_squares", "_held_sum", "_mean", "_square", "count", "deviation", "mean")
+    __slots__ = ("_held", "_held_squares", "_held_sum", "_mean", "_square", "count", "deviation", "mean", "mean_square")
 
     def __init__(self, count: float = 0.0, mean: float = 0.0, mean_square: float = 0.0, *held: float) -> None:
         self._mean, self._square = stats.Mean(), stats.Mean()
-        self.count = self.mean = self.deviation = 0.0
+        self.count = self.mean = self.mean_square = self.deviation = 0.0
         if count:
             self._take(count, mean, mean_square)
         self._held, self._held_sum, self._held_squares = held or (0.0, 0.0, 0.0)
@@ -33,17 +33,17 @@ class Moments:
             self._take(held, self._held_sum / held, self._held_squares / held)
             self._held = self._held_sum = self._held_squares = 0.0
             if self.count >= _MEMORY:
-                Moments.__init__(self, self.count // 2, self.mean, self._square.get())
+                Moments.__init__(self, self.count // 2, self.mean, self.mean_square)
 
     def state(self) -> list[float]:
-        return [self.count, self.mean, self._square.get(), self._held, self._held_sum, self._held_squares]
+        return [self.count, self.mean, self.mean_square, self._held, self._held_sum, self._held_squares]
 
     def _take(self, count: float, mean: float, mean_square: float) -> None:
         self._mean.update(mean, count)
         self._square.update(mean_square, count)
         self.count += count
-        self.mean = self._mean.get()
-        self.deviation = sqrt(max(self._square.get() - self.mean**2, 0.0))
+        self.mean, self.mean_square = self._mean.get(), self._square.get()
+        self.deviation = sqrt(variance) if (variance := self.mean_square - self.mean * self.mean) > 0.0 else 0.0
 
 
 class Level:

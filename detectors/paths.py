@@ -12,7 +12,7 @@ from straywatch.graph.state import State
 from straywatch.streams.findings import Evidence, Finding, Kind
 from straywatch.streams.steps import Step
 
-_RARE_SESSIONS = 2
+_RARE_SESSIONS = 2.0
 _FLAGGED_WEIGHT = 0.1
 _NODE_MARGIN = 0.15
 _EDGE_MARGIN = 0.7  # A new order of known steps says less than a new step, so it gets less of the false-alert budget.
@@ -43,10 +43,9 @@ class Paths(State):
     since_count: int = 0
 
     def score(self, step: Step, visit: Visit) -> float:
-        graph = self.graph
-        along = visit.along
-        if along > _RARE_SESSIONS:
+        if (along := visit.along) > _RARE_SESSIONS:
             return 0.0
+        graph = self.graph
         at, sessions = graph.sessions_at(visit.label), graph.sessions + 1
         if visit.goal_is_new:
             sessions = min(sessions, self.new_goals + 1)

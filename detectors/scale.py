@@ -10,7 +10,7 @@ WARMING_UP_RARITY = 1.9
 
 def to_score(rarity: float) -> float:
     """0 is 0, 2 is 0.7 and 3 is 0.9. It keeps rising, so that the worst steps can still be ranked."""
-    if rarity <= 2:
+    if rarity <= 2.0:
         return 0.35 * rarity
     return 0.99 - 0.09 / (rarity - 2) ** 2 if rarity > 3 else 0.7 + 0.2 * (rarity - 2)
 

@@ -44,9 +44,10 @@ class BehaviourGraph(State):
         edge.count += 1
         return edge.sessions
 
-    def pass_over(self, previous: str, label: str) -> None:
-        for table, key, limit in ((self.nodes, label, MAX_NODES), (self.edges, previous + _ARROW + label, MAX_EDGES)):
-            (table.get(key) or self._add(table, key, limit)).passed_over += 1
+    def pass_over(self, previous: str, labels: list[str]) -> None:
+        for label in labels:
+            (self.nodes.get(label) or self._add(self.nodes, label, MAX_NODES)).passed_over += 1
+            (self.edges.get(key := previous + _ARROW + label) or self._add(self.edges, key, MAX_EDGES)).passed_over += 1
 
     def learn(self, path: Sequence[str], weight: float = 1.0) -> None:
         """Take one session's path as normal."""

@@ -53,28 +53,28 @@ class Chains(State):
     def add(self, record: Chained, raw: Json | bytes) -> bool:
         """Check a record that has a producer. False if it is a repeat."""
         chain = self.by_producer.get(record.producer or "") or self._open(record.producer or "")
-        seq, hashed = record.chain_seq, (record.hash or "?")[:_KEPT_CHARS]
+        seq, seen, hashed = record.chain_seq, chain.seen, (record.hash or "?")[:_KEPT_CHARS]
         if not ((type(raw) is bytes and hashing.is_as_written(raw, record.hash)) or hashing.is_intact(parsed(raw))):
-            self.fault = self.fault or "edited"
-        if seq <= chain.top:
-            if seq < chain.floor or seq in chain.seen:
-                if not chain.claim(seq, hashed):
-                    self.fault = self.fault or "edited"
-                return False
-        else:
+            self._edited()
+        if seq > chain.top:
             chain.top = seq
+        elif seq < chain.floor or seq in seen:
+            if not chain.claim(seq, hashed):
+                self._edited()
+            return False
         if chain.claimed and chain.claimed.pop(seq, hashed) != hashed:
-            self.fault = self.fault or "edited"
+            self._edited()
+        previous = (record.previous_hash or "?")[:_KEPT_CHARS]
         if not seq:
             chain.signer = record.signer
             self._check_signer(chain)
-        elif not chain.claim(seq - 1, (record.previous_hash or "?")[:_KEPT_CHARS]):
-            self.fault = self.fault or "edited"
-        chain.seen[seq] = hashed
+        elif seen.get(seq - 1) != previous and not chain.claim(seq - 1, previous):
+            self._edited()
+        seen[seq] = hashed
         chain.received += 1
         if record.dropped > chain.dropped:
             chain.dropped = record.dropped
-        if len(chain.seen) > MAX_LINKS:
+        if len(seen) > MAX_LINKS:
             chain.evict()
         return True
 
@@ -86,7 +86,7 @@ class Chains(State):
             self.fault = "forged"
             return
         if not chain.claim(seal.chain_seq, seal.head[:_KEPT_CHARS]):
-            self.fault = self.fault or "edited"
+            self._edited()
         chain.public_key = seal.public_key
         chain.sealed = max(chain.sealed, seal.chain_seq)
         chain.dropped = max(chain.dropped, seal.dropped)
@@ -101,12 +101,15 @@ class Chains(State):
         chains = self.by_producer.values()
         if not chains:
             return "unchained"
-        if any(chain.received + chain.dropped <= chain.top for chain in chains):
-            return "missing"
-        unsealed = any(chain.signer and chain.sealed < chain.top for chain in chains)
-        if not ended or unsealed or any(chain.received + chain.dropped <= chain.sealed for chain in chains):
+        is_cut, is_trusted = not ended, True
+        for chain in chains:
+            if (known := chain.received + chain.dropped) <= chain.top:
+                return "missing"
+            is_cut = is_cut or known <= chain.sealed or bool(chain.signer and chain.sealed < chain.top)
+            is_trusted = is_trusted and (chain.public_key in trusted_keys or not (trusted_keys or chain.public_key))
+        if is_cut:
             return "cut"
-        if any((trusted_keys or chain.public_key) and chain.public_key not in trusted_keys for chain in chains):
+        if not is_trusted:
             return "untrusted"
         return "unchained" if self.unchained else "valid"
 
@@ -116,6 +119,9 @@ class Chains(State):
             self.unchained += 1  # Part of the session can no longer be vouched for.
         chain = self.by_producer[producer] = Chain()
         return chain
+
+    def _edited(self) -> None:
+        self.fault = self.fault or "edited"
 
     def _check_signer(self, chain: Chain) -> None:
         if chain.signer and chain.public_key and chain.signer != hashing.key_id(chain.public_key):

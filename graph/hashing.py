@@ -47,10 +47,11 @@ def is_intact(record: Json) -> bool:
 
 
 def is_as_written(text: bytes, hashed: str | None) -> bool:
-    """Whether these are the very bytes that were hashed, with the hash added last. It spares parsing what the SDK sent."""
+    """Whether these are the very bytes that were hashed, with the hash added last, as the SDK sends them."""
     return sha256(text[:-_HASH_MEMBER_BYTES] + b"}").hexdigest() == hashed
 
 
+@lru_cache(maxsize=1024)
 def key_id(public_key: str) -> str:
     return sha256(public_key.encode()).hexdigest()[:16]
 
@@ -60,9 +61,11 @@ def leaf(session_id: str, producer: str, chain_seq: int, head: str, dropped: int
     return sha256(b"\0" + orjson.dumps([session_id, producer, chain_seq, head, dropped])).digest()
 
 
-@lru_cache(maxsize=4096)  # The proofs under one signature share their upper levels.
 def _join(one: bytes, other: bytes) -> bytes:
     return sha256(b"\1" + one + other if one < other else b"\1" + other + one).digest()
+
+
+_join_again = lru_cache(maxsize=4096)(_join)  # The proofs under one signature share their upper levels.
 
 
 def merkle_tree(leaves: Sequence[bytes]) -> tuple[bytes, list[list[str]]]:
@@ -82,7 +85,7 @@ def is_signed(node: bytes, proof: Sequence[str], public_key: str, signature: str
     """Whether the proof leads from a leaf to a root that this Ed25519 key signed."""
     try:
         for sibling in proof:
-            node = _join(node, bytes.fromhex(sibling))
+            node = _join_again(node, bytes.fromhex(sibling))
         return _is_signed_root(node, public_key, signature)
     except ValueError:
         return False

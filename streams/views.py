@@ -6,7 +6,7 @@ accepts only what its model would accept unchanged. The rest goes to the model, 
 
 from collections.abc import Iterable, Sequence
 from sys import float_info
-from typing import Annotated, Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypedDict, cast
 
 from msgspec import NODEFAULT, DecodeError, Meta, Raw, convert, defstruct, field, json
 
@@ -16,12 +16,13 @@ from straywatch.streams.records import Behaviour, ChainSealed, Diagnostic, Recor
 _MODELS: tuple[type[Record], ...] = (TraceEvent, Diagnostic, SessionStarted, ChainSealed, Behaviour)
 """One struct serves them all. Where two have a field of one name, the earlier has the stricter rule."""
 _ALWAYS = ("session_id", "agent_id", "timestamp")
+_TELLING = ("action_type", "type")
 _LIMITS = ("ge", "gt", "le", "lt", "min_length", "max_length")
 _UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError)
 
 
 def _type(schema: Any) -> Any:
-    """The msgspec type for one of pydantic's core schemas. A rule that it does not know is an error, never passed over."""
+    """The msgspec type for one of pydantic's core schemas. A kind of schema that is unknown here is an error."""
     limits = {name: schema[name] for name in _LIMITS if name in schema}
     kind: Any
     match schema["type"]:
@@ -40,7 +41,8 @@ def _type(schema: Any) -> Any:
             return _struct(fields, [name for name, rule in fields.items() if rule["schema"]["type"] != "default"])
         case "typed-dict":
             hints = {name: (_type(rule["schema"]), rule["required"]) for name, rule in schema["fields"].items()}
-            return TypedDict("View", {name: hint if due else NotRequired[hint] for name, (hint, due) in hints.items()})
+            members = {name: hint if is_due else NotRequired[hint] for name, (hint, is_due) in hints.items()}
+            return cast(Any, TypedDict)("View", members)
         case "list":
             kind = list.__class_getitem__(_type(schema["items_schema"]))
         case "float":
@@ -69,9 +71,10 @@ def _fields(model: type[Record]) -> dict[str, Any]:
 
 _View = _struct({name: rule for model in reversed(_MODELS) for name, rule in _fields(model).items()}, _ALWAYS)
 _REQUIRED = {
-    model: [name for name, rule in model.model_fields.items() if rule.is_required() and name not in _ALWAYS]
+    model: [name for name, rule in model.model_fields.items() if rule.is_required() and name not in _ALWAYS + _TELLING]
     for model in _MODELS
 }
+"""What each model needs that the one struct cannot ask of all."""
 _REQUIRED[Behaviour].append("node_id")  # Without one, its model looks further.
 _decode, _decode_array = json.Decoder(_View).decode, json.Decoder(list[Raw]).decode
 
@@ -95,15 +98,17 @@ def read(item: Any) -> tuple[type[Record], Any]:
             view = convert(item, _View)
         else:
             view = _decode(item)
-            item.isascii() or item.decode()  # msgspec does not check the text of fields that it skips.
+            if not item.isascii():
+                item.decode()  # msgspec does not check the text of fields that it skips.
     except _UNREADABLE:
         pass
     else:
         model = TraceEvent if view.action_type else codec.model_for(view.type)
-        for name in _REQUIRED.get(model, ("",)):
-            if getattr(view, name, None) is None:
-                break
-        else:
-            return model, codec.settle(model, view)
+        if (required := _REQUIRED.get(model)) is not None:
+            for name in required:
+                if getattr(view, name) is None:
+                    break
+            else:
+                return model, codec.settle(model, view)
     record = codec.validate(codec.parsed(item))
     return type(record), record

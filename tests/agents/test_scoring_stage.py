@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from straywatch.agents.config import ConfigError, load_config
 from straywatch.agents.scoring_stage import ScoringStage
 from straywatch.agents.stage import Context, Items, Outputs
-from straywatch.streams import codec
+from straywatch.streams import batches
 from straywatch.streams.steps import REPEATABLE, Step
 from straywatch.streams.topics import Topic
 from support.driving import Drive, call, detectors
@@ -17,7 +17,7 @@ def step(offset, source=0, arrived_ms=1):
 
 def apply(stage, steps, now_ms=1):
     out = Outputs()
-    stage.apply(Topic.STEPS, [Items(0, value) for value in codec.pack(steps)], now_ms, out)
+    stage.apply(Topic.STEPS, [Items(0, value) for value in batches.pack(steps)], now_ms, out)
     stage.advance(now_ms, out)
     return out
 

@@ -5,6 +5,7 @@ from functools import cache
 from random import Random
 
 import pytest
+from msgspec import structs
 from river import anomaly
 
 from straywatch.agents.config import Config
@@ -41,7 +42,9 @@ class Forbidden:
 
 
 CONFIG = Config(detectors={"trees": trees, "forbidden": Forbidden})
-BUILT_IN = [f.default_factory.name for f in fields(Baseline) + fields(Costs) if hasattr(f.default_factory, "kinds")]
+BUILT_IN = [
+    f.default_factory.name for f in fields(Baseline) + structs.fields(Costs) if hasattr(f.default_factory, "kinds")
+]
 LOCAL = ["loop", "retries", "spawn-depth", "ping-pong", "goal-drift"]
 
 

@@ -2,6 +2,7 @@ import orjson
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import astuple
 
 from straywatch.agents.config import Config
 from straywatch.agents.session_stage import SessionStage
@@ -151,6 +152,6 @@ def test_saving_and_restoring_at_every_record_changes_nothing(script):
 @given(st.lists(RECORDS, min_size=5))
 def test_steps_with_a_position_do_not_depend_on_the_facts(records):
     def positioned(records):
-        return [step[4:] for step in Fleet().send(*records).steps if step.source != REPEATABLE]
+        return [astuple(step)[4:] for step in Fleet().send(*records).steps if step.source != REPEATABLE]
 
     assert positioned(records) == positioned([record for record in records if not is_fact(record)])

@@ -8,10 +8,12 @@ import orjson
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import astuple
 
 from straywatch.agents.session_stage import SessionStage
 from straywatch.agents.stage import Context, Outputs
 from straywatch.agents.trace import MAX_HELD_SPANS
+from straywatch.streams.results import SessionVerdict
 from straywatch.streams.spans import counted
 from straywatch.streams.steps import REPEATABLE
 from straywatch.streams.topics import Topic
@@ -44,7 +46,7 @@ def test_other_spans_wait_for_the_name_that_comes_last():
 @pytest.mark.parametrize("size", [1, 2, 5])
 def test_reversed_and_repeated_parts_give_the_steps_of_the_whole(named, size):
     def told(live):
-        return [step[4:] for step in live.wait(11).steps]
+        return [astuple(step)[4:] for step in live.wait(11).steps]
 
     spans = run(TOOLS, named=named)
     whole, pieces = told(Live().post(spans)), parts(spans, size)
@@ -66,7 +68,7 @@ def test_a_loop_alerts_before_its_agent_is_known_and_the_session_is_relabelled()
     assert [alert.agent_id for alert in live.alerts] == ["shop"]
     live.post(spans[16:]).wait(11)
     assert (len(live.alerts), len(live.tools)) == (1, 20)
-    assert [result.agent_id for result in live.results if result.tag == "session"] == ["clerk"]
+    assert [result.agent_id for result in live.results if type(result) is SessionVerdict] == ["clerk"]
 
 
 def test_a_trace_without_its_end_is_scored_under_its_service_and_never_doubled():

@@ -3,11 +3,13 @@
 from collections import Counter
 from types import SimpleNamespace
 
+from msgspec.structs import replace
+
 from straywatch.agents.driver import Progress
 from straywatch.agents.outbox import pack_steps, route_steps
 from straywatch.agents.partition import Partition
 from straywatch.agents.tenure import Held, Input
-from straywatch.streams import codec
+from straywatch.streams import batches
 from straywatch.streams.steps import Step
 from straywatch.streams.topics import Topic
 
@@ -101,10 +103,10 @@ def test_shards_spread_an_agent_evenly_and_keep_each_session_whole():
     assert len(route_steps(steps, 6, {})) == 1
     routed = route_steps(steps, 6, {"busy": 3})
     assert [1800 < len(share) < 2200 for share in routed.values()] == [True] * 3
-    assert {count for share in routed.values() for count in Counter(share).values()} == {2}
+    assert {count for share in routed.values() for count in Counter(one.session_id for one in share).values()} == {2}
 
 
 def test_a_step_too_large_for_kafka_still_counts():
     steps = [step("a", "before"), step("a", "large", detail="x" * 2_000_000), step("a", "after")]
-    packed = [Step(*item) for value in pack_steps(steps) for item in codec.unpack(value)]
-    assert packed == [one._replace(detail=None) for one in steps]
+    packed = [one for value in pack_steps(steps) for one in batches.read_steps(value)]
+    assert packed == [replace(one, detail=None) for one in steps]

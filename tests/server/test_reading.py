@@ -222,7 +222,7 @@ def test_a_rebuilt_view_has_sessions_times_and_order_whichever_topic_it_read_fir
                 if at:
                     update.add_records([call(name, number)], [at])
                 else:
-                    update.add_results([SessionVerdict("session", name, "researcher", "unchained", True)])
+                    update.add_results([SessionVerdict(name, "researcher", "unchained", True)])
                 update.finish()
 
     page = api.read("/sessions", limit=2)

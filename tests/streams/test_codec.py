@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from straywatch.streams import codec
-from straywatch.streams.fields import MAX_NESTING, MAX_RECORD_BYTES
+from straywatch.streams.fields import MAX_NESTING
 from straywatch.streams.records import Behaviour, Diagnostic, Fact, SessionStarted, TraceEvent
 from straywatch.streams.schema import json_schema
 
@@ -48,19 +48,6 @@ def test_any_bytes_give_records_or_a_reason(value):
     with pytest.raises(codec.BadRecord, match=r"\w"):
         for item in codec.split(value) or [None]:
             codec.validate(item)
-
-
-@given(st.lists(st.integers(0, 400_000), min_size=1, max_size=8))
-def test_batches_fit_a_record_and_keep_their_order(sizes):
-    items = [[number, "x" * size] for number, size in enumerate(sizes)]
-    packed = list(codec.pack(items))
-    assert max(map(len, packed)) <= MAX_RECORD_BYTES
-    assert [item for value in packed for item in codec.unpack(value)] == items
-
-
-def test_a_batch_from_a_later_release_stops_the_reader():
-    with pytest.raises(codec.UnknownFormat):
-        codec.unpack(b'{"version": 2, "items": []}')
 
 
 @pytest.mark.parametrize("spelling", [1_800_000_000_000.2, "1800000000000", "2027-01-15T09:00:00+01:00"])

@@ -1,0 +1,111 @@
+"""A view may be quicker than its model, and nothing else."""
+
+from functools import cache
+from itertools import islice
+
+import msgspec
+import orjson
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import BaseModel
+
+from straywatch.graph import hashing
+from straywatch.simulator.faults import FAULTS
+from straywatch.simulator.fleet import Fleet
+from straywatch.streams import codec, views
+from straywatch.streams.fields import MAX_RECORD_BYTES
+from straywatch.streams.records import Details, Seal, Usage
+
+EVENT = b'{"actionType":"ToolInvocation","nodeId":"n","sessionId":"s","agentId":"a","timestamp":1'
+ODD = [
+    *(None, True, -1, 0, 7, 1001, 2**53, 2**62, 1.5, -1.0, "", "7", "GoalDrift", "STEP_FAILED", "x" * 256, "x" * 257),
+    *("é" * 256, "2027-01-15T09:00:00Z", [], [1], ["x"], ["x"] * 33, ["x"] * 257, {}, {"nodeId": "n"}),
+]
+ABSENT = object()
+
+
+@cache
+def sent():
+    """One record of each shape that the SDK sends."""
+    with Fleet(3, 1_800_000_000_000) as fleet:
+        for fault in FAULTS:
+            fleet.plant(fault, "research-agent")
+        records = [record for _, record in islice(fleet.run(10**6), 4000)]
+    return list({(record.get("type"), "signals" in record): record for record in records}.values())
+
+
+def plain(value, like):
+    if isinstance(like, BaseModel):
+        return {name: plain(getattr(value, name), getattr(like, name)) for name in type(like).model_fields}
+    return type(value), value
+
+
+def assert_read_alike(item):
+    try:
+        record = codec.validate(item)
+        expected = type(record), plain(record, record)
+    except codec.BadRecord as error:
+        expected = str(error)
+    for form in (item, orjson.dumps(item)):
+        try:
+            model, view = views.read(form)
+        except codec.BadRecord as error:
+            assert str(error) == expected, item
+        else:
+            assert type(expected) is tuple and (model, plain(view, record)) == expected, item
+
+
+def changed(record, name, value):
+    return {key: item for key, item in (record | {name: value}).items() if item is not ABSENT}
+
+
+def test_what_the_sdk_sends_takes_the_quick_way():
+    assert len(sent()) > 10 and any("signals" in record for record in sent())
+    for record in sent():
+        assert isinstance(views.read(orjson.dumps(record))[1], msgspec.Struct), record
+        assert_read_alike(record)
+
+
+def test_any_field_with_any_odd_value_reads_as_the_model_reads_it():
+    for record in sent():
+        for rule in codec.model_of(record).model_fields.values():
+            for value in (ABSENT, *ODD):
+                assert_read_alike(changed(record, rule.alias, value))
+
+
+@pytest.mark.parametrize(
+    ("part", "names"),
+    [
+        *((part, [f.alias for f in m.model_fields.values()]) for part, m in [("data", Details), ("usage", Usage)]),
+        ("seal", [rule.alias for rule in Seal.model_fields.values()]),
+        ("signals", ["lifted", "words", "echoed", "goalWords", "blatant"]),
+    ],
+)
+def test_so_does_any_nested_field(part, names):
+    record = next(record for record in sent() if part in record)
+    for name in names:
+        for value in (ABSENT, *ODD):
+            assert_read_alike(record | {part: changed(record[part], name, value)})
+
+
+@pytest.mark.parametrize(
+    "rest", [b',"x":"\xff"}', b',"durationMs":1e999}', b',"input":' + b"[" * 5000 + b"]" * 5000 + b"}", b"} x", b""]
+)
+def test_what_orjson_refuses_is_refused(rest):
+    for value in (EVENT + rest, b"[%b]" % (EVENT + rest)):
+        with pytest.raises(codec.BadRecord):
+            [views.read(item) for item in views.split(value, MAX_RECORD_BYTES)]
+
+
+def test_half_an_emoji_is_mended():
+    assert views.read(EVENT + rb',"tool":"\ud83d"}')[1].tool == "\ufffd"
+
+
+@given(st.data())
+def test_bytes_pass_as_written_only_while_none_has_changed(data):
+    record = data.draw(st.sampled_from([r for r in sent() if "hash" in r and "valuesHash" not in r]))
+    text = orjson.dumps(record)
+    assert hashing.is_as_written(text, record["hash"]) and hashing.is_intact(record)
+    at = data.draw(st.integers(0, text.index(b',"hash"') - 1))
+    assert not hashing.is_as_written(text[:at] + bytes([text[at] ^ 1]) + text[at + 1 :], record["hash"])
