@@ -1,10 +1,12 @@
 """CPU and memory of one Straywatch worker and of its rivals, on the same Kafka records, one event to a record.
 
 Each contender runs twice, on a handful of records and on all of them; the difference is the cost of the work.
+They take turns for some rounds, and each one's median is reported.
 """
 
 import argparse
 import asyncio
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,8 +16,11 @@ from collections import Counter
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
+from statistics import median
 
+import orjson
 import psutil
+from sdk_privacy import through_sdk
 
 from straywatch.agents.pipeline import Pipeline
 from straywatch.simulator.fleet import Fleet
@@ -48,6 +53,13 @@ def copied(path, count):
     names = ("sessionId", "nodeId", "parentNodeId")
     renamed = (r | {n: f"{r[n]}-{copy}" for n in names if copy and n in r} for copy in range(copies) for r in records)
     return list(islice(renamed, count))
+
+
+def as_the_sdk_sends(records):
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["STRAYWATCH_HOME"] = folder
+        (path := Path(folder, "records.jsonl")).write_bytes(b"\n".join(map(orjson.dumps, records)))
+        return [entry.item for entry in read_records(Path(through_sdk(path, folder, 2000, False)))]
 
 
 def interpreter(rival):
@@ -111,29 +123,38 @@ def run(name, broker, records):
     return cpu_s, peak
 
 
+def measure(name, broker, records):
+    """CPU microseconds for an event, and peak megabytes."""
+    (start_s, _), (cpu_s, peak) = (run(name, broker, part) for part in (records[:200], records))
+    return 1e6 * (cpu_s - start_s) / (len(records) - 200), peak / 1e6
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--broker", help="by default a broker is started, which needs Java and Maven")
     parser.add_argument("--file", type=Path, help="by default, what the SDK sends for a simulated fleet under PROD")
-    parser.add_argument("--events", type=int, default=500_000)
+    parser.add_argument("--through-sdk", action="store_true", help="race on what the SDK sends for the file's runs")
+    parser.add_argument("--events", type=int, default=400_000)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--rivals", nargs="*", default=["bytewax", "quix"], choices=RIVALS)
     args = parser.parse_args()
     records = copied(args.file, args.events) if args.file else simulated(args.events)
+    records = as_the_sdk_sends(records) if args.file and args.through_sdk else records
     with ExitStack() as stack:
         if not args.broker:
             sys.path.insert(0, str(HERE.parent / "tests"))
             from support.broker import Broker
 
             args.broker = stack.enter_context(Broker(stack.enter_context(tempfile.TemporaryDirectory()))).address
-        print(
-            f"{len(records):,} events\n\n| Worker | CPU µs an event | Times Straywatch's | Peak MB |\n|---|---|---|---|"
-        )
-        ours_us = None
-        for name in ("straywatch", *args.rivals):
-            (start_s, _), (cpu_s, peak) = (run(name, args.broker, part) for part in (records[:200], records))
-            cost_us = 1e6 * (cpu_s - start_s) / (len(records) - 200)
-            ours_us = ours_us or cost_us
-            print(f"| {name} | {cost_us:.1f} | {cost_us / ours_us:.2f} | {peak / 1e6:.0f} |", flush=True)
+        names = ["straywatch", *args.rivals]
+        rounds = [[measure(name, args.broker, records) for name in names] for _ in range(args.rounds)]
+    print(f"{len(records):,} events\n\n| Worker | CPU µs an event | Range | Times Straywatch's | Peak MB |")
+    print("|---|---|---|---|---|")
+    ours_us = median(found[0][0] for found in rounds)
+    for name, found in zip(names, zip(*rounds, strict=True), strict=True):
+        costs, peaks = zip(*found, strict=True)
+        spread = f"{min(costs):.1f} to {max(costs):.1f}"
+        print(f"| {name} | {median(costs):.1f} | {spread} | {median(costs) / ours_us:.2f} | {max(peaks):.0f} |")
 
 
 main()

@@ -111,7 +111,7 @@ def test_clients_that_will_not_stop_are_torn_down(cluster, monkeypatch):
             client.stop = asyncio.Event().wait
             await kafka.stop(client)
         await asyncio.wait([producer._sender.sender_task], timeout=30)
-        assert producer._sender.sender_task.done() and unsent.done()
+        assert producer._sender.sender_task.done() and "closed" in str(unsent.exception())
         assert producer.client._sync_task is None and reader._client._sync_task is None
 
     asyncio.run(run())
