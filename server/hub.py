@@ -36,7 +36,7 @@ class Hub:
     def __init__(self, settings: Settings, url: str) -> None:
         self.url = url
         self.settings, cluster = settings, settings.cluster
-        self.guard = Guard(Keys(settings.data), settings.host)
+        self.guard = Guard(Keys(settings.data), settings.host, settings.clock)
         self.bodies = Bodies(settings.max_request_bytes)
         file_name = f"view-{cluster.topic_prefix}.db" if cluster else "embedded.db"
         self.store = Store(settings.data / file_name, durable=cluster is None)

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias, get_args
 from filelock import FileLock
 from pydantic import ValidationError
 
+from straywatch.server import tickets
 from straywatch.streams.codec import describe, dumps
 from straywatch.streams.errors import StraywatchError
 from straywatch.streams.records import Model
@@ -27,6 +28,7 @@ class Key(Model):
     rights: list[Right]
     sha256: str
     """Keys are 256 random bits, so a slow hash would add nothing."""
+    ticket_issuer: str
     created_at: int
 
     def allows(self, right: Right) -> bool:
@@ -53,16 +55,23 @@ class Keys:
     def find(self, secret: str) -> Key | None:
         return self._by_hash().get(_hash(secret))
 
+    def find_by_ticket(self, ticket: str, now_ms: int) -> Key | None:
+        issuer = tickets.signed_by(ticket, now_ms)
+        return next((key for key in self.all() if key.ticket_issuer == issuer), None)
+
     def all(self) -> list[Key]:
         return list(self._by_hash().values())
 
     def create(self, name: str, rights: list[Right], now_ms: int) -> str:
         """Return the new key. It cannot be had again."""
         secret = f"straywatch-api-{secrets.token_urlsafe(32)}"
+        new = Key(
+            name=name, rights=rights, sha256=_hash(secret), ticket_issuer=tickets.issuer_of(secret), created_at=now_ms
+        )
         with self._lock():
             if any(key.name == name for key in self.all()):
                 raise KeysError(f"there is a key named {name!r} already")
-            self._write([*self.all(), Key(name=name, rights=rights, sha256=_hash(secret), created_at=now_ms)])
+            self._write([*self.all(), new])
         return secret
 
     def revoke(self, name: str) -> None:

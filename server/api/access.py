@@ -2,7 +2,8 @@
 
 from fastapi import APIRouter, Request, Response
 
-from straywatch.server.guard import COOKIE, requires
+from straywatch.server import tickets
+from straywatch.server.guard import COOKIE, TICKET_RIGHTS, requires, unauthorised
 from straywatch.server.hub import TheHub
 from straywatch.server.keys import RIGHTS, Right
 from straywatch.server.view.shapes import Shape
@@ -23,18 +24,20 @@ async def get_access(hub: TheHub, request: Request) -> Access:
     """Whether a key is needed, and what this browser may do."""
     if not hub.guard.needs_key:
         return Access(needs_key=False, name=None, rights=list(RIGHTS))
-    key = hub.guard.keys.find(request.cookies.get(COOKIE, ""))
-    rights = [right for right in RIGHTS if key and key.allows(right)]
+    key = hub.guard.signed_in(request.cookies.get(COOKIE))
+    rights = [right for right in TICKET_RIGHTS if key and key.allows(right)]
     return Access(needs_key=True, name=key.name if key else None, rights=rights)
 
 
 @router.post("/access", status_code=204, dependencies=[requires("read")])
 async def sign_in(hub: TheHub, request: Request, response: Response) -> None:
-    """Turn the `Authorization` header into a cookie that no script can read."""
+    """Trade the key in the `Authorization` header for a cookie that allows reading, and that no script can see."""
     if hub.guard.needs_key:
+        if not (secret := request.state.credentials.secret):  # A ticket that could buy the next would never expire.
+            raise unauthorised(request.state.credentials)
+        ticket = tickets.issue(secret, hub.settings.clock() + 1000 * _SIGNED_IN_S)
         is_https = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
-        secret = request.state.secret
-        response.set_cookie(COOKIE, secret, _SIGNED_IN_S, secure=is_https, httponly=True, samesite="strict")
+        response.set_cookie(COOKIE, ticket, _SIGNED_IN_S, secure=is_https, httponly=True, samesite="strict")
 
 
 @router.delete("/access", status_code=204)

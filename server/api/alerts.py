@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from fastapi.sse import format_sse_event
 
 from straywatch.server.api.common import Cursor, Limit, Time
-from straywatch.server.guard import requires
+from straywatch.server.guard import Credentials, requires
 from straywatch.server.hub import Hub, TheHub
 from straywatch.server.keys import Right
 from straywatch.server.view import notices
@@ -64,18 +64,18 @@ async def stream_everything(
 
 
 def _stream(hub: Hub, request: Request, right: Right, after: int | None) -> StreamingResponse:
-    events = _events(hub, request.state.secret, right, hub.store.last_seq if after is None else after)
+    events = _events(hub, request.state.credentials, right, hub.store.last_seq if after is None else after)
     return StreamingResponse(events, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
 
 
-async def _events(hub: Hub, secret: str | None, right: Right, after: int) -> AsyncIterator[bytes]:
+async def _events(hub: Hub, credentials: Credentials, right: Right, after: int) -> AsyncIterator[bytes]:
     yield format_sse_event(event="ready", data_str="{}", id=str(after), retry=1000)
     polls = 0
     while not hub.stopping:
         await hub.store.wait_for_news(after, _POLL_S)
         try:
-            hub.guard.check(secret, right)
-        except HTTPException:  # The key has been revoked.
+            hub.guard.check(credentials, right)
+        except HTTPException:  # The key has been revoked, or the ticket has expired.
             return
         if hub.store.last_seq > after:
             found, after = await hub.store.read(partial(notices.follow, after=after, incidents=right == "read"))

@@ -88,6 +88,7 @@ def test_a_link_survives_signing_in_and_the_key_stays_out_of_reach(api, page, tm
     page.keyboard.press("Enter")
     expect(page.get_by_role("link", name="Go to the step")).to_be_visible()
     assert secret not in page.evaluate("document.cookie + JSON.stringify([localStorage, sessionStorage]) + location")
+    assert secret not in str(page.context.cookies())
     assert api.get("/console/agents/researcher/drawing", headers={"Authorization": ""}).status_code == 401
 
     page.get_by_role("button", name="Sign out").click()
