@@ -17,7 +17,7 @@ _TICK_S = 0.5
 @click.command(short_help="Watch a simulated fleet go astray.")
 @click.option("--seed", default=1, help="Another seed gives another fleet.")
 @click.option("--console/--no-console", default=None, help="Stay open and serve the console.  [default: in a terminal]")
-@click.option("--port", default=0, type=click.IntRange(0, 65535), help="The console's port.  [default: a free one]")
+@click.option("--port", default=0, type=click.IntRange(0, 65535), help="The console's port. 0 picks a free one.")
 def demo(seed: int, console: bool | None, port: int) -> None:
     """Run a simulated fleet through the real SDK and the pipeline, and print the alerts."""
     click.echo("Simulating the last hour of a fleet of agents.")

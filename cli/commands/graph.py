@@ -10,9 +10,9 @@ from straywatch.cli import options
 @click.option(
     "--format",
     "output_format",
-    type=click.Choice(["text", "dot", "mermaid", "json"], case_sensitive=False),
+    type=click.Choice(["text", "dot", "mermaid", "json", "jsonl"], case_sensitive=False),
     default="text",
-    help="dot is for Graphviz.",
+    help="dot is for Graphviz. json and jsonl both print one object, on one line.",
 )
 def graph(agent_id: str | None, broker: str | None, endpoint: str | None, output_format: str) -> None:
     """Print an agent's behaviour graph: what it does, and what it does next. Without an agent, list the agents."""
@@ -48,11 +48,14 @@ def graph(agent_id: str | None, broker: str | None, endpoint: str | None, output
         shards[0] = Endpoint.from_environment(endpoint).get("agents", agent_id, "graph")
     elif endpoint:
         names.update(agent["agentId"] for agent in Endpoint.from_environment(endpoint).items("agents", limit=1000))
-    if agent_id is None:
+    as_json = output_format in ("json", "jsonl")
+    if agent_id is None and as_json:
+        click.echo(orjson.dumps({"agents": sorted(names)}))
+    elif agent_id is None:
         click.echo("".join(f"{printable(name)}\n" for name in sorted(names)), nl=False)
     elif not shards:
         raise click.ClickException(printable(f"the workers have reported no agent {agent_id}"))
-    elif output_format == "json":
+    elif as_json:
         click.echo(orjson.dumps(add_up(list(shards.values()))))
     else:
         click.echo(drawing.FORMATS[output_format](add_up(list(shards.values()))), nl=False)

@@ -42,11 +42,11 @@ def _address(_context: click.Context, _option: click.Parameter, text: str | None
 )
 @click.option(
     "--log-format",
-    type=click.Choice(["text", "json"], case_sensitive=False),
+    type=click.Choice(["text", "json", "jsonl"], case_sensitive=False),
     default="text",
     envvar="STRAYWATCH_LOG_FORMAT",
     show_envvar=True,
-    help="json logs one object a line.",
+    help="json and jsonl both log one object a line.",
 )
 def worker(
     broker: str,
@@ -73,7 +73,7 @@ def worker(
     stop_signals = (signal.SIGINT, signal.SIGTERM)
 
     async def run() -> None:
-        logs.configure(log_format)
+        logs.configure("text" if log_format == "text" else "json")
         count = await ensure_topics(cluster, partitions, replication)
 
         from straywatch.agents.worker import Worker
@@ -95,7 +95,7 @@ def worker(
     try:
         asyncio.run(run())
     except Exception as error:
-        if log_format != "json":
+        if log_format == "text":
             raise
         logging.getLogger(__name__).critical("%s", error, exc_info=not isinstance(error, StraywatchError))
         raise SystemExit(1) from None

@@ -1,4 +1,8 @@
-"""`keys`, `verify` and `replay`."""
+"""`keys`, `verify`, `replay`, and the names of formats."""
+
+import socket
+import subprocess
+import sys
 
 import orjson
 import pytest
@@ -97,3 +101,13 @@ def test_the_commands_work_on_a_broker(cluster):
     run("keys", "revoke", run("keys", "create")[1], *broker)
     assert chains(*broker) == (1, ["untrusted"])
     assert "[2/2] second" in run("replay", *broker, "--session", "s")[1]
+
+
+@pytest.mark.parametrize("spelling", ["json", "jsonl"])
+def test_graph_and_worker_take_either_name_for_json(cluster, spelling):
+    assert run("graph", "--broker", cluster.broker, "--format", spelling)[1] == '{"agents":[]}\n'
+    with socket.socket() as nowhere:
+        nowhere.bind(("127.0.0.1", 0))
+        arguments = ["worker", "--broker", f"127.0.0.1:{nowhere.getsockname()[1]}", "--log-format", spelling]
+        log = subprocess.run([sys.executable, "-m", "straywatch", *arguments], capture_output=True, check=False).stderr
+    assert "cannot reach Kafka" in orjson.loads(log)["message"]
