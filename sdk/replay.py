@@ -7,14 +7,16 @@ from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, 
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import orjson
 
 from straywatch._client import Straywatch
 from straywatch._event import TraceEvent
 from straywatch._session import Session
+from straywatch.streams import codec
 from straywatch.streams.fields import Json
+from straywatch.streams.records import Call
 from straywatch.streams.scrub import scrub
 
 _SERIAL = re.compile(rb'("<\w+) #\d+>"')
@@ -111,7 +113,7 @@ class Recording:
             raise ReplayError(f"there is no session {self.session_id}")
         self.agent_id: str = records[0].get("agentId", "")
         self.goal = next((record["goal"] for record in records if "goal" in record), None)
-        events = {record["nodeId"]: record for record in _in_order(records) if "actionType" in record}
+        events = {record["nodeId"]: record for record in _in_order([r for r in records if "actionType" in r])}
         for record in records:
             event = events.get(record.get("nodeId"))
             if event and record.get("type") == "trace.detail" and record.get("of") == event["actionType"]:
@@ -216,17 +218,18 @@ def _only_session(records: list[Json]) -> str:
     return str(found[0])
 
 
-def _in_order(records: list[Json]) -> list[Json]:
+def _in_order(events: list[Json]) -> list[Json]:
     """One producer's records go by their chain. Several producers' have only their clocks in common."""
-    chained = sorted(records, key=lambda record: record.get("chainSeq", 0))
+    try:
+        checked = [(cast(Call, codec.validate(event)), event) for event in events]
+    except codec.BadRecord as error:
+        raise ReplayError(f"a step cannot be read: {error}") from None
     latest: dict[str | None, float] = {}
     ends = []
-    for record in chained:
-        timestamp = record.get("timestamp")
-        ended = timestamp + (record.get("durationMs") or 0) if isinstance(timestamp, int | float) else 0
-        latest[record.get("producer")] = ended = max(ended, latest.get(record.get("producer"), 0))
-        ends.append(ended)
-    return [record for _, record in sorted(zip(ends, chained, strict=True), key=lambda pair: pair[0])]
+    for call, event in sorted(checked, key=lambda pair: pair[0].chain_seq):
+        latest[call.producer] = ended = max(call.timestamp + (call.duration_ms or 0), latest.get(call.producer, 0))
+        ends.append((ended, event))
+    return [event for _, event in sorted(ends, key=lambda pair: pair[0])]
 
 
 def _step(number: int, record: Json) -> Step:

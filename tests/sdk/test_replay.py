@@ -121,3 +121,12 @@ def test_no_tool_runs_again_under_an_attached_token(dev):
         agent()
     assert Recording(dev.records()).rerun(dev.sw, agent).result == "paid"
     assert ran == [1]
+
+
+def test_numbers_saved_as_text_keep_the_order_and_nonsense_is_named(dev):
+    for number in range(12):
+        dev.sw.trace(f"t{number}", int)
+    calls = [call | {"chainSeq": str(call["chainSeq"]), "durationMs": "0.5"} for call in reversed(dev.calls())]
+    assert [step.tool for step in Recording(calls).steps] == [f"t{number}" for number in range(12)]
+    with pytest.raises(ReplayError, match="chainSeq"):
+        Recording([calls[0] | {"chainSeq": "first"}])
