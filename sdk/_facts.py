@@ -55,6 +55,7 @@ class FactQueue:
         self._settings, self._stats = settings, stats
         self._spool = _open_spool(settings)
         self._writing = threading.RLock()
+        self._taking = threading.RLock()  # Or `close` could miss the facts on their way from the backlog to `_taken`.
         self._taken: list[_Queued] = []
         self._look_at = 0.0
 
@@ -86,29 +87,32 @@ class FactQueue:
 
     def take(self, max_bytes: int) -> list[Outgoing]:
         """The oldest facts. If there are none, the next `put` calls `wake`."""
-        if not self.backlog and time.monotonic() >= self._look_at:
-            self.recover()
-        self._taken = self.backlog.take(max_bytes)
+        with self._taking:
+            if not self.backlog and time.monotonic() >= self._look_at:
+                self.recover()
+            self._taken = self.backlog.take(max_bytes)
         return [queued.outgoing for queued in self._taken]
 
-    def done(self, count: int, error: str | None = None) -> None:
-        """What was last taken is durable, or has been refused for good."""
-        if error:
-            self._stats.count("facts_lost", f"facts are lost: {error}", count)
+    def done(self, errors: list[str | None]) -> None:
+        """Each fact that was last taken is durable, or has been refused for good with this error."""
+        for why in filter(None, errors):
+            self._stats.count("facts_lost", f"a fact is lost: {why}")
         taken, self._taken = self._taken, []
         for segment, end in {queued.segment: queued.end for queued in taken if queued.segment}.items():
             segment.mark(end)
             self._retire(segment)
-        for queued in taken:
+        for queued, error in zip(taken, errors, strict=True):
             if queued.receipt:
                 queued.receipt.settle(error)
-        self.backlog.done(count)
+        self.backlog.done(len(errors))
 
     def close(self) -> None:
-        """The sender has stopped. What is in the spool stays there for the next process."""
+        """The sender may still be stopping. What is in the spool stays there for the next process."""
         with self._writing:
             self._spool = None
-        for _, receipt, segment, _ in [*self._taken, *self.backlog.take(2**62)]:
+        with self._taking:
+            left = [*self._taken, *self.backlog.take(2**62)]
+        for _, receipt, segment, _ in left:
             if segment:
                 segment.release()
             if receipt and segment:

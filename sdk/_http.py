@@ -80,12 +80,10 @@ class HttpTransport:
 
     async def send(self, topic: Topic, batch: Sequence[Outgoing]) -> None:
         status, reply = await self._post(topic, b"[%b]" % b",".join(data for _, data in batch))
-        if status == 413 and len(batch) > 1:  # A proxy in front of the server may allow less than it does.
-            await self.send(topic, batch[: len(batch) // 2])
-            await self.send(topic, batch[len(batch) // 2 :])
-        elif status in (400, 413):
+        # The records are to blame only if an empty batch is taken. A proxy may answer 400 to everything.
+        if status in (400, 413) and (await self._post(topic, b"[]"))[0] == 200:
             raise Refused(str(self._endpoint.refusal(status, reply)))
-        elif status in (200, 422) and reply.startswith(b'{"accepted":'):
+        if status in (200, 422) and reply.startswith(b'{"accepted":'):
             if rejections := orjson.loads(reply)["rejections"]:
                 why = printable(f"{self._endpoint.url} rejected a record: {rejections[0]['reason']}")
                 if topic is Topic.FACTS or status == 422:  # No receipt may vouch for a fact that was not taken.

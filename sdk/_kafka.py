@@ -48,6 +48,7 @@ class KafkaTransport:
                 ]
                 await asyncio.gather(*acknowledgements)
         except MessageSizeTooLargeError as error:
+            await self._disconnect(topic)  # The refused batch has left a gap in the producer's sequence numbers.
             raise Refused(f"{name} takes only smaller records; set its max.message.bytes to 1048588") from error
         except ClusterError as error:
             raise Unavailable(str(error)) from error

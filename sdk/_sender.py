@@ -81,17 +81,24 @@ class Sender:
             if not (batch := traces.take(_BATCH_BYTES)):
                 await self._sleep(Topic.TRACES)
                 continue
-            if refusal := await self._deliver(Topic.TRACES, batch):
-                self._outbox.stats.count("dropped", f"traces are lost: {refusal}", len(batch))
+            for refusal in filter(None, await self._sift(Topic.TRACES, batch)):
+                self._outbox.stats.count("dropped", f"a trace is lost: {refusal}")
             traces.done(len(batch))
 
     async def _send_facts(self) -> None:
         facts = self._outbox.facts
         while True:
             if batch := facts.take(_BATCH_BYTES):
-                facts.done(len(batch), await self._deliver(Topic.FACTS, batch))
+                facts.done(await self._sift(Topic.FACTS, batch))
             else:
                 await self._sleep(Topic.FACTS)
+
+    async def _sift(self, topic: Topic, batch: list[Outgoing]) -> list[str | None]:
+        """Why each record was refused, if it was. A refused batch is halved, so only a record's own fault loses it."""
+        refusal, half = await self._deliver(topic, batch), len(batch) // 2
+        if refusal and half:
+            return await self._sift(topic, batch[:half]) + await self._sift(topic, batch[half:])
+        return [refusal] * len(batch)
 
     async def _deliver(self, topic: Topic, batch: list[Outgoing]) -> str | None:
         """Try until the batch is durable, or return why it never will be."""

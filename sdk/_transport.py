@@ -16,7 +16,7 @@ class Unavailable(Exception):
 
 
 class Refused(Exception):
-    """Sending this batch again cannot help. It is counted as lost, and the message is logged."""
+    """Sending this batch again cannot help, so it is sent in parts. A record that is refused alone is lost."""
 
 
 class Transport(Protocol):

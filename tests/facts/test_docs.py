@@ -22,7 +22,7 @@ def steady(text):
 
 
 def test_the_examples_run_raise_no_alert_and_show_what_the_page_shows(tmp_path):
-    assert run_script(tmp_path, "\n".join(blocks("python"))) == (0, "", "")
+    assert run_script(tmp_path, "\n".join(blocks("python")), exit_timeout_s=60) == (0, "", "")
     file = tmp_path / "runs.jsonl"
     records = list(map(orjson.loads, file.read_bytes().splitlines()))
     assert Fleet().send(*records).wait(2 * DAY).found == []

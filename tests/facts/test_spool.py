@@ -2,11 +2,14 @@ import asyncio
 import os
 import socket
 import stat
+import threading
+import time
 
 import pytest
 
 import straywatch
 from straywatch import FactLost, keys
+from straywatch._backlog import Backlog
 from straywatch.server.running import Server
 from straywatch.server.settings import Settings
 from straywatch.streams.admin import ensure_topics
@@ -174,3 +177,20 @@ def test_facts_for_a_server_that_is_away_reach_it_and_no_other(tmp_path, away):
     with Server(Settings(data=tmp_path / "data", port=port)) as server, straywatch.init(endpoint=server.url) as sw:
         assert eventually(lambda: sw.load_state("ours")).status == "waiting"
         assert sw.load_state("theirs") is None
+
+
+def test_closing_while_the_sender_takes_a_batch_lets_go_of_the_spool(away, monkeypatch):
+    take, has_taken = Backlog.take, threading.Event()
+
+    def take_slowly(backlog, max_bytes):
+        if (taken := take(backlog, max_bytes)) and hasattr(taken[0], "receipt") and not has_taken.is_set():
+            has_taken.set()
+            time.sleep(0.5)  # As a loaded machine might.
+        return taken
+
+    monkeypatch.setattr(Backlog, "take", take_slowly)
+    first = straywatch.init(broker=away)
+    first.fact("DONE", run_id="r")
+    assert has_taken.wait(60)
+    first.close(0)
+    assert straywatch.init(broker=away).close(0).unsent_facts == 1

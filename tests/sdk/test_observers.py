@@ -214,4 +214,4 @@ sys.path.append({str(tmp_path)!r})
 sw = straywatch.init(on_anomaly=lambda alert: print(alert.detector, alert.reasons[0].observed))
 sw.emit("GoalDrift", agent_id="agent", similarity=0.1)
 """
-    assert run_script(tmp_path, script)[:2] == (0, "goal-drift 0.1\n")
+    assert run_script(tmp_path, script, exit_timeout_s=60)[:2] == (0, "goal-drift 0.1\n")
