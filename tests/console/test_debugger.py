@@ -64,6 +64,16 @@ def test_fields_of_the_wrong_type_neither_break_the_page_nor_become_attributes(a
         page.keyboard.press("k")
 
 
+def test_a_link_to_a_step_that_has_yet_to_arrive_ends_at_that_step(api, page):
+    api.send_records([call("s", 0)])
+    page.goto(f"{api.url}/#/sessions/s?node=s-99")
+    expect(page.locator(SELECTED)).to_contain_text("search")
+
+    api.send_records([call("s", n, f"tool_{n}") for n in range(1, 100)])
+    expect(page.locator(".inspector > header")).to_contain_text("100 of 100")
+    expect(page.locator(SELECTED)).to_be_in_viewport()
+
+
 def test_the_keyboard_walks_a_long_tree_and_the_address_follows(api, page):
     records = [call("long", n, f"tool_{n}") for n in range(2000)]
     records[1]["parentNodeId"] = records[2]["parentNodeId"] = "long-0"

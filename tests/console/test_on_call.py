@@ -42,7 +42,7 @@ def test_a_live_incident_is_two_clicks_from_its_step_and_can_be_silenced(either_
     page.get_by_role("link", name="with the same arguments").click()
     expect(page.get_by_role("heading", name="1 session affected")).to_be_visible()
     page.get_by_role("link", name="Go to the step").click()
-    [alert] = api.items("/alerts")
+    [alert] = eventually(lambda: api.items("/alerts"))
     expect(page.locator(SELECTED)).to_have_class(re.compile("flagged"))
     expect(page.locator(".inspector .terms")).to_contain_text(alert["nodeId"])
 
@@ -62,6 +62,7 @@ def test_decisions_can_be_made_and_taken_back(api, page):
     open_incident(api, page)
     page.get_by_role("button", name="Acknowledge").click()
     expect(page.locator(".tag", has_text="Acknowledged")).to_be_visible()
+    expect(page.locator(".tag", has_text="Paging")).to_have_count(0)
     page.get_by_role("button", name="Undo").click()
     expect(page.get_by_role("button", name="Acknowledge")).to_be_visible()
 
@@ -83,7 +84,6 @@ def test_a_link_survives_signing_in_and_the_key_stays_out_of_reach(api, page, tm
     page.get_by_label("API key").fill("wrong")
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_have_text("this API key is not known.")
-    assert "401" in page.complaints.pop()
     page.get_by_label("API key").fill(secret)
     page.keyboard.press("Enter")
     expect(page.get_by_role("link", name="Go to the step")).to_be_visible()
@@ -93,7 +93,7 @@ def test_a_link_survives_signing_in_and_the_key_stays_out_of_reach(api, page, tm
 
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("API key")).to_be_visible()
-    page.complaints[:] = [text for text in page.complaints if "401" not in text]  # A refresh may cross the sign-out.
+    page.complaints[:] = [text for text in page.complaints if "401" not in text]  # The wrong key, or a late refresh.
 
 
 def test_markup_stays_text_in_every_view(api, page):
@@ -153,6 +153,51 @@ def test_filters_and_the_theme_outlive_a_reload(api, page):
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
     page.get_by_label("Session id, agent or tool").fill("fine")
     expect(page.get_by_text("No session matches")).to_be_visible()
+
+
+def test_a_slow_answer_is_not_drawn_over_a_newer_one(api, page):
+    api.send_records([*normal_session("fine"), *looping_session("stuck")])
+    page.goto(f"{api.url}/#/sessions?only=failed")
+    expect(page.get_by_text("No session matches")).to_be_visible()
+    held = []
+    page.route("**/v1/sessions?limit=*", lambda route: held.append(route))
+    page.get_by_label("Kind").select_option("All sessions")
+    eventually(lambda: page.title() and held)  # Playwright hears of requests only while it is being called.
+
+    page.get_by_label("Kind").select_option("With an alert")
+    page.wait_for_timeout(500)  # Time for the newer answer to overtake, if it can.
+    if page.locator("td .id").count():
+        page.route("**/v1/sessions?alerted=*", lambda route: None)  # No later refresh may put it right.
+    for route in held:
+        route.continue_()
+    page.wait_for_timeout(500)
+
+    expect(page.locator("td .id")).to_have_text(["stuck"])
+
+
+def test_a_page_that_opens_while_the_server_is_failing_says_so_and_recovers(api, page):
+    page.route("**/v1/**", lambda route: route.abort())
+    page.goto(api.url)
+    expect(page.get_by_text("the server is not answering")).to_be_visible()
+    page.unroute("**/v1/**")
+    expect(page.locator(".health")).to_have_text("Live")
+    page.complaints[:] = [text for text in page.complaints if not text.startswith("Failed to load resource")]
+
+
+def test_one_slow_answer_does_not_freeze_the_page(api, page):
+    held = []
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)
+    page.route("**/v1/status", lambda route: held.append(route), times=1)
+    page.goto(api.url)
+    eventually(lambda: page.title() and held)
+    page.clock.fast_forward("00:19")
+    held[0].continue_()
+    expect(page.get_by_role("heading", name="No agent has reported yet")).to_be_visible()
+
+    api.send_records(normal_session("fine"))
+    page.clock.fast_forward("00:10")
+    expect(page.get_by_role("row", name="researcher")).to_be_visible()
 
 
 def test_a_server_that_stops_answering_is_not_mistaken_for_quiet(api, page):

@@ -4,7 +4,7 @@
 // called again whenever there may be news. A view may also have `mounted` and `onKey`.
 
 import { ApiError, get } from "./lib/api.js";
-import { h } from "./lib/dom.js";
+import { fill, h } from "./lib/dom.js";
 import { keepFresh } from "./lib/live.js";
 import { Route } from "./lib/route.js";
 import { createFrame } from "./parts/frame.js";
@@ -22,17 +22,27 @@ import { signIn } from "./views/sign-in.js";
 const LISTS = new Map(Object.entries({ "": fleet, agents: fleet, incidents, sessions, search, pipeline }));
 const DETAILS = new Map(Object.entries({ agents: agent, incidents: incident, sessions: session }));
 
-const access = await get("access");
-if (access.needsKey && !access.rights.includes("read")) document.body.replaceChildren(signIn());
-else run();
+const RETRY_MS = 2000;
 
-function run() {
+function start() {
+  get("access").then(
+    (access) => (access.rights.includes("read") ? run(access) : document.body.replaceChildren(signIn())),
+    (error) => {
+      fill(document.body, empty("Straywatch cannot open yet", h("p.sentence", `${error.message}. Trying again.`)));
+      setTimeout(start, RETRY_MS);
+    },
+  );
+}
+
+function run(access) {
   const frame = createFrame(access);
-  let route, view;
+  let route, view, drawing;
 
   async function refresh() {
     const [asked, current] = [route, view];
-    const outcomes = await Promise.allSettled([frame.refresh(), current?.refresh()]);
+    // A view's refreshes take turns, so that a slow answer is never drawn over a newer one.
+    drawing = Promise.allSettled([drawing]).then(() => current?.refresh());
+    const outcomes = await Promise.allSettled([frame.refresh(), drawing]);
     if (asked !== route) return;
     const [statusFailure, failure] = outcomes.map((outcome) => outcome.reason);
     for (const error of [statusFailure, failure]) if (error && !(error instanceof ApiError)) throw error;
@@ -54,6 +64,7 @@ function run() {
     route?.leave();
     route = new Route(location.hash, refreshNow);
     view = (route.id ? DETAILS : LISTS).get(route.section)?.(route);
+    drawing = null;
     frame.leave(route);
     refreshNow();
   }
@@ -67,3 +78,5 @@ function run() {
   });
   open();
 }
+
+start();

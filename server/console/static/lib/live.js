@@ -3,6 +3,7 @@
 const EVERY_MS = 3000;
 const AFTER_NEWS_MS = 150;
 const REST_FACTOR = 4; // A slow answer earns the server a rest this many times as long.
+const MAX_REST_MS = 10_000; // The page says "Live", so it may not fall far behind.
 
 /** Calls `refresh` for as long as the tab can be seen. Returns a function that calls it now. */
 export function keepFresh(refresh) {
@@ -18,7 +19,7 @@ export function keepFresh(refresh) {
       await refresh();
     } finally {
       running -= 1;
-      restUntil = performance.now() + REST_FACTOR * (performance.now() - started);
+      restUntil = performance.now() + Math.min(REST_FACTOR * (performance.now() - started), MAX_REST_MS);
       dueAt = Infinity;
       schedule(hasNews ? AFTER_NEWS_MS : EVERY_MS);
     }

@@ -11,10 +11,10 @@ export const reasonOf = (alert) => prose(alert.reasons[0]?.message ?? alert.dete
 
 export const whoOf = (incident) => (incident.agents === 1 ? incident.agentIds[0] : plural(incident.agents, "agent"));
 
-export const stateTags = (incident) => [
-  incident.resolvedAt ? tag("Resolved", "good") : incident.page && !incident.silenced && tag("Paging", "critical"),
-  incident.acknowledged && tag("Acknowledged"),
-  incident.silenced && tag("Silenced"),
+export const stateTags = ({ resolvedAt, page, acknowledged, silenced }) => [
+  resolvedAt ? tag("Resolved", "good") : page && !acknowledged && !silenced && tag("Paging", "critical"),
+  acknowledged && tag("Acknowledged"),
+  silenced && tag("Silenced"),
 ];
 
 export const culpritLink = (alert, kind) =>

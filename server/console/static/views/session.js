@@ -45,6 +45,7 @@ export function session(route) {
     h("section.card.inspector", { "aria-label": "Step", "aria-live": "polite" }, title, body),
   );
   let loaded, addressTimer;
+  let wanted = route.query.node; // On Kafka, an alert can reach the view before the step that it links to.
 
   async function refresh() {
     const [found, alerts] = await Promise.all([get(address), get("alerts", { sessionId: route.id, limit: 1000 })]);
@@ -58,13 +59,15 @@ export function session(route) {
       loaded = version;
       Object.assign(state, { runs, outline: makeOutline(events, alerts.items) });
       const { rows } = state.outline;
-      const key = state.selected?.key ?? route.query.node;
+      const before = state.selected?.key;
       state.selected =
-        rows.find((row) => row.key === key) ??
+        rows.find((row) => row.key === wanted) ??
+        rows.find((row) => row.key === before) ??
         rows.findLast((row) => row.alerts.length) ??
         state.outline.byNode.get(found.nodeId) ??
         rows[0];
       refilter();
+      if (before && before !== state.selected?.key) reveal();
       requestAnimationFrame(() => setTimeout(verify)); // After the steps have been painted.
     }
     fill(head, summary(state));
@@ -111,14 +114,18 @@ export function session(route) {
 
   function select(row) {
     if (!row) return;
-    state.selected = row;
+    [state.selected, wanted] = [row, row.key];
     for (let above = row.parent; above; above = above.parent) state.folded.delete(above.key);
     if (state.visible.includes(row)) draw();
     else refilter();
-    if (state.visible.includes(row)) timeline.reveal(row);
+    reveal();
     body.scrollTop = 0;
     clearTimeout(addressTimer);
     addressTimer = setTimeout(() => route.set({ node: row.key }), ADDRESS_DELAY_MS);
+  }
+
+  function reveal() {
+    if (state.visible.includes(state.selected)) timeline.reveal(state.selected);
   }
 
   function move(by) {
@@ -155,6 +162,5 @@ export function session(route) {
     return key in actions;
   }
 
-  const mounted = () => state.visible.includes(state.selected) && timeline.reveal(state.selected);
-  return { title: `Session ${route.id}`, element, refresh, onKey, mounted };
+  return { title: `Session ${route.id}`, element, refresh, onKey, mounted: reveal };
 }
