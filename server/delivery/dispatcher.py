@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Collection
-from functools import partial
 from sqlite3 import Connection
 
 from straywatch.agents.config import ConfigError, Receiver
@@ -14,6 +13,7 @@ from straywatch.server.delivery.ledger import Key, Ledger
 from straywatch.server.delivery.posting import web_address
 from straywatch.server.delivery.webhook import Webhook
 from straywatch.server.hub import Hub
+from straywatch.server.view.notices import last_seq
 from straywatch.streams.incidents import Incident
 
 _PAUSE_S = 0.1
@@ -45,21 +45,24 @@ class Dispatcher:
         store, cursor = self._hub.store, None
         while True:
             if self._hub.backend.has_incidents:
-                newest = store.last_seq
-                await self._dispatch(cursor)
-                await store.wait_for_news(cursor := newest, 60)
+                cursor = await self._dispatch(cursor)
+                await store.wait_for_news(cursor, 60)
             await asyncio.sleep(_PAUSE_S)
 
-    async def _dispatch(self, cursor: int | None) -> None:
+    async def _dispatch(self, cursor: int | None) -> int:
+        """Returns the cursor of the very snapshot that it read, so that no revision is handed out twice."""
         couriers, now_ms = self.couriers.values(), self._hub.settings.clock()
         told = {key for courier in couriers for key, case in courier.cases.items() if case.incident.is_open}
         by_agent = any("*" not in one.agents for one in self._hub.settings.config.receivers.values())
-        changed, lost = await self._hub.store.read(partial(_read, cursor=cursor, told=told, all_agents=by_agent))
+        changed, lost, newest = await self._hub.store.read(
+            lambda db: (*_read(db, cursor, told, by_agent), last_seq(db))
+        )
         for courier in couriers:
             for incident, agent_ids in changed:
                 courier.take(incident, agent_ids)
             for key in lost & courier.cases.keys():
                 courier.take(ended(courier.cases[key].incident, now_ms), ())
+        return newest
 
     def _channel(self, name: str, receiver: Receiver, console_url: str) -> Channel:
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from straywatch.cli.main import main
 from straywatch.server.delivery import courier
 from straywatch.server.delivery.cases import ended
 from straywatch.server.keys import Keys
+from straywatch.server.store import Store
 from straywatch.server.view import notices
 from straywatch.streams import codec, kafka
 from straywatch.streams.topics import Topic
@@ -36,8 +38,12 @@ def show(api, *incidents):
 def settle(api, listener, subject="last", **fields):
     """What has been told, once an incident that came after everything else has been."""
     show(api, incident(subject, api.server.hub.settings.clock(), **fields))
-    eventually(lambda: ("opened", subject) in listener.told and not status(api)["waiting"])
+    eventually(lambda: ("opened", subject) in listener.told and is_idle(api))
     return [told for told in listener.told if told[1] != subject]
+
+
+def is_idle(api):
+    return not any(receiver["waiting"] for receiver in api.items("/receivers"))
 
 
 def status(api):
@@ -55,12 +61,12 @@ def test_one_tool_failing_for_500_agents_gives_one_notice_and_one_resolve(tmp_pa
             agents = [f"agent-{number}" for number in range(first, first + 100)]
             api.send_records([call(agent, n, "pay", agent, error="TimeoutError") for agent in agents for n in range(8)])
         eventually(lambda: api.items("/incidents")[0]["agents"] == 500)
-        listener.wait(1)
+        eventually(lambda: status(api)["delivered"])
         api.process.terminate()
         api.process.wait()
     config.write_text(f"{hook}\n[timeouts]\nquiet_incident_s = 1")  # Saves waiting ten minutes.
     with server_process(tmp_path / "data", "--config", config) as api:
-        eventually(lambda: status(api)["delivered"] and not status(api)["waiting"])
+        eventually(lambda: status(api)["delivered"] and is_idle(api))
     opened, resolved = (Verifier(SECRET).verify(post.body, post.headers) for post in listener.posts)
     assert (opened["type"], resolved["type"]) == ("incident.opened", "incident.resolved")
     data = resolved["data"]
@@ -121,12 +127,13 @@ def test_a_message_is_retried_across_a_restart_unchanged_and_failures_are_visibl
 
 def test_hanging_and_dead_receivers_delay_no_other(tmp_path, listen, monkeypatch):
     monkeypatch.setattr("straywatch.server.delivery.posting.TIMEOUT_S", 600)
-    hanging, dead, sound = listen(), listen(), listen()
+    hanging, sound, unheard = listen(), listen(), socket.socket()
     hanging.answering.clear()
-    dead.close()
+    unheard.bind(("127.0.0.1", 0))  # Held, so that no other test's server is given the port.
+    dead = sound.webhook(url=f"http://127.0.0.1:{unheard.getsockname()[1]}")
     stuck = {f"hook{number}": hanging.webhook() for number in range(40)}  # More than any shared pool has threads.
     stuck["chat"] = {"kind": "apprise", "url": f"json://{hanging.address}?rto=600"}
-    with serving(tmp_path, config=sending_to(**stuck, dead=dead.webhook(), sound=sound.webhook())) as api:
+    with unheard, serving(tmp_path, config=sending_to(**stuck, dead=dead, sound=sound.webhook())) as api:
         show(api, incident())
         hanging.wait(41)
         show(api, incident("read"))
@@ -152,7 +159,7 @@ def test_an_episode_that_the_pipeline_has_lost_is_resolved(tmp_path, listener):
         show(api, first := incident())
         listener.wait(1)
         show(api, incident(at=first.episode + 1))
-        listener.wait(3)
+        eventually(lambda: status(api)["delivered"] == 3)
     for file in tmp_path.glob("embedded.db*"):
         file.unlink()
     with serving(tmp_path, config=config):
@@ -169,7 +176,24 @@ def test_what_cannot_be_held_or_delivered_is_counted(tmp_path, listener, monkeyp
         show(api, ended(first, first.episode), incident("read"))
         eventually(lambda: status(api)["dropped"] == 1)
         clock.ahead_ms = 25 * 60 * MINUTE
-        eventually(lambda: status(api)["dropped"] == 3 and not status(api)["waiting"])
+        eventually(lambda: status(api)["dropped"] == 3 and is_idle(api))
+
+
+def test_a_revision_that_lands_during_a_look_at_the_view_is_handed_out_once(tmp_path, listener, monkeypatch):
+    monkeypatch.setattr(courier, "MAX_CASES", 0)  # So each one that is handed out is counted.
+    read, late = Store.read, [incident()]
+
+    async def read_after_a_write(store, work):
+        if late:
+            await store.write(lambda db: notices.add_incidents(db, [late.pop()], 0))
+        return await read(store, work)
+
+    monkeypatch.setattr(Store, "read", read_after_a_write)
+    with serving(tmp_path, config=sending_to(hook=listener.webhook())) as api:
+        eventually(lambda: status(api)["dropped"])
+        show(api, incident("read"), incident("write"))
+
+        assert eventually(lambda: (dropped := status(api)["dropped"]) >= 3 and dropped) == 3
 
 
 def test_on_kafka_history_pages_nobody_at_the_first_start_or_after_a_rebuild(tmp_path, listener, cluster):

@@ -99,10 +99,9 @@ def test_a_wrong_key_is_explained_and_never_logged(api, tmp_path, caplog):
     sw = straywatch.init(endpoint=api.url, api_key="wrong-key")
     sw.trace("search", lambda: None)
 
-    assert not sw.flush(2)
-    sw.close(1)
+    eventually(lambda: not sw.flush(0.1) and "answered 401: this API key is not known" in caplog.text)
+    sw.close(0)
 
-    assert "answered 401: this API key is not known" in caplog.text
     assert "wrong-key" not in caplog.text
 
 

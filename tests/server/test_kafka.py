@@ -42,12 +42,12 @@ def test_the_view_follows_the_topics_and_a_rebuild_honours_erasure(cluster, work
             api.send_records(normal_session("calm") + looping_session("stuck", "poll") + leaky_records())
         (incident,) = eventually(lambda: api.items("/incidents", q="poll"))
         api.post(f"/incidents/{incident['incidentId']}/silence").raise_for_status()
-        assert "answer 1" in eventually(lambda: api.get("/sessions/calm/events").text)
+        eventually(lambda: "answer 1" in api.get("/sessions/calm/events").text)
         api.delete("/sessions/calm/values").raise_for_status()
 
         assert "answer 1" not in api.get("/sessions/calm/events").text
         eventually(lambda: picture(api) == expected and api.read("/status")["healthy"])
-        assert "-> read  1" in command("graph", "researcher", "--broker", cluster.broker)
+        eventually(lambda: "-> read  1" in command("graph", "researcher", "--broker", cluster.broker))
         cursor = api.server.hub.store.last_seq
     for file in tmp_path.glob("view-*"):
         file.unlink()
@@ -57,7 +57,7 @@ def test_the_view_follows_the_topics_and_a_rebuild_honours_erasure(cluster, work
 
         assert b"answer 1" not in files_of(tmp_path)
         assert "again" in api.get("/sessions/stuck/events").text
-        assert api.items("/alerts", order="oldest", cursor=cursor) == api.items("/alerts", order="oldest")
+        eventually(lambda: api.items("/alerts", order="oldest", cursor=cursor) == api.items("/alerts", order="oldest"))
         assert SECRET.encode() not in files_of(tmp_path) + everything_on(cluster)
     with serving(tmp_path, cluster=cluster, clock=(clock := Clock())) as api:
         clock.ahead_ms += 300_000
