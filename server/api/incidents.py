@@ -53,8 +53,11 @@ def list_incidents(
 
 
 @router.get("/incidents/{incident_id:id}")
-def get_incident(hub: TheHub, incident_id: str, episode: Time = None) -> IncidentDetail:
+def get_incident(hub: TheHub, incident_id: str, episode: Time = None, at: Time = None) -> IncidentDetail:
+    """The `episode` that is named, or the one that holds an alert that arrived `at` that time, or else the latest."""
     with hub.store.reading() as db:
+        if at and not episode:
+            episode = incidents.episode_of(db, incident_id, at)
         return found(incidents.get_incident(db, incident_id, episode), "incident")
 
 

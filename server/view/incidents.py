@@ -42,6 +42,13 @@ def get_incident(db: Connection, incident_id: str, episode: int | None = None) -
     )
 
 
+def episode_of(db: Connection, incident_id: str, alerted_at: int) -> int | None:
+    """The episode that an alert of this time fell in. None if it is later than every alert that they have counted."""
+    query = "SELECT min(episode) FROM incidents WHERE id = ? AND at >= ?"
+    episode: int | None = db.execute(query, (incident_id, alerted_at)).fetchone()[0]
+    return episode
+
+
 def _bears_on(decision: Decision, incident: Incident) -> bool:
     match decision:
         case Acknowledge():

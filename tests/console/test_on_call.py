@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from straywatch.server.keys import Keys
-from support.server import call, looping_session, normal_session, serving
+from support.server import Clock, call, looping_session, normal_session, serving
 from support.waiting import eventually
 from support.workers import Worker
 
@@ -73,6 +73,20 @@ def test_decisions_can_be_made_and_taken_back(api, page):
     page.locator(".tabs").get_by_role("link", name="Incidents").click()
     page.get_by_role("row", name="Expected of researcher").get_by_role("button", name="Undo").click()
     eventually(lambda: api.read("/decisions") == {})
+
+
+def test_a_step_leads_back_to_its_own_episode_of_an_incident(tmp_path, page):
+    with serving(tmp_path, clock=(clock := Clock())) as api:
+        api.send_records(looping_session("earlier"))
+        clock.ahead_ms = 11 * 60_000
+        eventually(lambda: not api.items("/incidents", open=True))
+        api.send_records(looping_session("later"))
+
+        for session in ("earlier", "later"):
+            page.goto(f"{api.url}/#/sessions/{session}")
+            page.get_by_role("link", name="Open the incident").click()
+            expect(page.locator("td .id")).to_have_text([session])
+        page.goto("about:blank")  # Or it would complain of the server's going.
 
 
 def test_a_link_survives_signing_in_and_the_key_stays_out_of_reach(api, page, tmp_path):

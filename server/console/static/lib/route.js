@@ -5,6 +5,7 @@ import { path, queryString } from "./api.js";
 export const links = {
   agent: (id, query = {}) => path`#/agents/${id}` + queryString(query),
   incident: (id, episode) => path`#/incidents/${id}` + queryString({ episode }),
+  incidentOf: (alert) => path`#/incidents/${alert.incidentId}` + queryString({ at: alert.arrivedAt }),
   session: (id, node) => path`#/sessions/${id}` + queryString({ node }),
   list: (section, query) => `#/${section}${queryString(query)}`,
   /** An alert's step. One about an agent as a whole, such as its silence, leads to the agent. */

@@ -50,7 +50,7 @@ function alertBox(alert) {
       "header",
       h("b", alert.detector),
       score(alert.anomalyScore, alert.severity),
-      h("a", { href: links.incident(alert.incidentId) }, "Open the incident"),
+      h("a", { href: links.incidentOf(alert) }, "Open the incident"),
     ),
     alert.reasons.map((reason) => [
       h("p", prose(reason.message)),

@@ -17,7 +17,7 @@ export function incident(route) {
   const [summary, trendTitle, affected, trends] = [h(".stack"), h("h2.section"), h("div"), createTrends(route)];
 
   async function refresh() {
-    const detail = await get(path`incidents/${route.id}`, { episode: route.query.episode });
+    const detail = await get(path`incidents/${route.id}`, { episode: route.query.episode, at: route.query.at });
     const { incident, alerts } = detail;
     const window = Math.min(Math.max(1800, Math.ceil((now() - incident.episode) / 600_000) * 1200), 366 * 86_400);
     const trend = await get(incident.agents === 1 ? path`agents/${incident.agentIds[0]}/trend` : "trend", { window });
