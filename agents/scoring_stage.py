@@ -21,7 +21,8 @@ MAX_UNLEARNT_STEPS = 256
 MAX_ALERTS_PER_SESSION = 32
 
 _SNAPSHOT_EVERY_MS = 5000
-_EDGES_PER_ROUND, _MAX_ROUNDS = 250, 12
+_EDGES_PER_ROUND = 250  # About a quarter of a millisecond of writing, for each agent in each round.
+_MAX_ROUNDS = 12  # So that no snapshot is more than a minute old.
 _CALLS = frozenset({"tool", "model"})
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from msgspec import field, json
+import orjson
+from msgspec import field
 from xxhash import xxh3_64_hexdigest
 
 from straywatch.detectors import tampering
@@ -42,7 +43,6 @@ _DIAGNOSTIC_STEPS: dict[str, Kind] = {
 }
 _DETAILS = {rule.alias: name for name, rule in Details.model_fields.items()}
 _TYPE_NAME = re.compile(r"[A-Za-z_][\w.]{0,63}")
-_canonical = json.Encoder(order="sorted").encode
 
 Position = tuple[int, int, int, int]
 """The first four fields of a `Step`: source, offset, item and arrival time."""
@@ -74,19 +74,19 @@ class Session(State):
         """Whether nothing is under way, so that only a late or repeated record could need this session again."""
         return not self.tracks
 
-    def take(self, model: type[Record], record: Any, raw: Json | bytes, at: Position, steps: list[Step]) -> bool:
-        """Take what `views.read` made of `raw`. False if it is a repeat."""
+    def take(self, model: type[Record], record: Any, item: Json | bytes, at: Position, steps: list[Step]) -> bool:
+        """Take what `views.read` made of `item`. False if it is a repeat."""
         chains = self.chains
         known_fault = chains.fault
         if model is ChainSealed:
             chains.seal(self.id, record.seal)
             is_new = True
         elif record.producer:
-            is_new = chains.add(record, raw)
-        elif is_new := self.graph.add(*_identity(model, record, raw)):
+            is_new = chains.add(record, item)
+        elif is_new := self.graph.add(*_identity(model, record, item)):
             chains.unchained += 1
-        if chains.fault != known_fault:
-            self._report_fault(record, at[3], steps)
+        if chains.fault and chains.fault != known_fault:
+            self._report_fault(tampering.finding(chains.fault), record, at[3], steps)
         if not is_new:
             return False
 
@@ -139,8 +139,8 @@ class Session(State):
             REPEATABLE, 0, 0, now_ms, "finding", session_id, agent_id, None, node_id, timestamp, findings=[finding]
         )
 
-    def _report_fault(self, record: Any, now_ms: int, steps: list[Step]) -> None:
-        finding, node_id = tampering.finding(self.chains.fault or "edited"), getattr(record, "node_id", None)
+    def _report_fault(self, finding: Finding, record: Record, now_ms: int, steps: list[Step]) -> None:
+        node_id = getattr(record, "node_id", None)
         steps.append(self.report(self.id, finding, record.agent_id or "", node_id, record.timestamp or now_ms, now_ms))
 
     def _track(self, agent_id: str, at: Position, steps: list[Step]) -> Track:
@@ -176,7 +176,7 @@ class Session(State):
         if kind == "tool" and (input_digest is None or (call.input is not None and not call.producer)):
             provenance = track.provenance = track.provenance or Provenance()
             if input_digest is None and call.input is not None:
-                input_digest = xxh3_64_hexdigest(_canonical(call.input))
+                input_digest = xxh3_64_hexdigest(orjson.dumps(call.input, option=orjson.OPT_SORT_KEYS))
             detail = provenance.signals(name, call.input)
             if call.output is not None:
                 text = _as_text(call.output)
@@ -184,10 +184,10 @@ class Session(State):
                 output = text.encode()
                 output_digest, size = xxh3_64_hexdigest(output), size or len(output)
         findings = track.watch.observe(kind, name, input_digest, output_digest, error, detail)
-        source, offset, item, arrived_ms = at
+        source, offset, index, arrived_ms = at
         # fmt: off
         steps.append(Step(
-            source, offset, item, arrived_ms, kind, self.id, agent_id, call.agent_version, node_id, call.timestamp,
+            source, offset, index, arrived_ms, kind, self.id, agent_id, call.agent_version, node_id, call.timestamp,
             name, call.duration_ms, error, tokens_in, tokens_out, size, detail, findings,
         ))
         # fmt: on
@@ -212,17 +212,17 @@ class Session(State):
         steps.append(Step(*at, kind, *who, node_id, timestamp, name, duration_ms, detail=detail, findings=findings))
 
 
-def _identity(model: type[Record], record: Any, raw: Json | bytes) -> tuple[str, str | None]:
+def _identity(model: type[Record], record: Any, item: Json | bytes) -> tuple[str, str | None]:
     """How an unchained record is told from a repeat, and its parent: by its own id, or else by all that it says."""
     if model is TraceEvent:
         return record.node_id, record.parent_node_id
     if model is Diagnostic and record.call_id:
         return f"{record.type} {record.call_id}", record.parent_node_id
-    return xxh3_64_hexdigest(_canonical(parsed(raw))), None
+    return xxh3_64_hexdigest(orjson.dumps(parsed(item), option=orjson.OPT_SORT_KEYS)), None
 
 
 def _as_text(value: Any) -> str:
-    return value if type(value) is str else _canonical(value).decode()
+    return value if type(value) is str else orjson.dumps(value, option=orjson.OPT_SORT_KEYS).decode()
 
 
 @lru_cache(maxsize=16_384)

@@ -77,17 +77,22 @@ class SessionStage(Stage):
                         continue
                     if (session := touched.get(session_id)) is None:
                         session = touched[session_id] = self._session(session_id, record.agent_id)
-                    if not session.take(model, record, item, (source, offset, index, arrived_ms), steps):
-                        repeats += 1
-                        continue
+                    at = source, offset, index, arrived_ms
                     if (
                         on_facts
                         or session_id in audits
                         or (model is Diagnostic and (record.run_id or record.type in AUDITED))
                     ):
                         raw = codec.parsed(item)
-                        self.audits.take(session, record if on_facts else codec.validate(raw), raw, arrived_ms, out)
-                    taken += 1
+                        record = record if on_facts else codec.validate(raw)  # An audit needs the model itself.
+                        if is_new := session.take(model, record, raw, at, steps):
+                            self.audits.take(session, record, raw, arrived_ms, out)
+                    else:
+                        is_new = session.take(model, record, item, at, steps)
+                    if is_new:
+                        taken += 1
+                    else:
+                        repeats += 1
                 except Exception as error:  # Whatever one item does, its neighbours go on.
                     bad += isinstance(value, bytes)  # A file's or a request's items are each reported.
                     if bad <= _MAX_LETTERS_PER_RECORD:

@@ -34,7 +34,7 @@ class Visit(State):
     steps: list[Step] = []
     """The steps that have yet to be learnt."""
     notes: dict[str, float] = {}
-    """Detectors' running figures for those steps, each under a label or a key that starts with its name."""
+    """Detectors' running figures for those steps, each under a key that starts with the detector's name."""
     totals: dict[str, float] = {}
     """Like `notes`, but kept when a long session is learnt in stretches."""
     is_over: bool = False

@@ -34,7 +34,7 @@ class Calibration(State):
     def learn(self, peak: float, visit: Visit) -> None:
         if visit.in_incident:
             return
-        self.peaks.append(peak and round(peak, 4))
+        self.peaks.append(round(peak, 4) if peak else 0.0)  # Most are 0, and rounding is slow.
         self.since_fit += 1
         if len(self.peaks) >= WARM_UP_SESSIONS and (self.bar is None or self.since_fit * 10 >= len(self.peaks)):
             self._fit()

@@ -67,8 +67,8 @@ class Hijack(State):
 
     def score(self, step: Step, visit: Visit) -> float:
         if step.detail is None:
-            if (evidence := visit.notes.get(visit.label)) is None:  # Once for each tool.
-                evidence = visit.notes[visit.label] = WEIGHTS.goal * self._unlikely(step.name, visit)
+            if (evidence := visit.notes.get(key := f"{self.name} {step.name}")) is None:  # Once for each tool.
+                evidence = visit.notes[key] = WEIGHTS.goal * self._unlikely(step.name, visit)
         else:
             evidence = sum(map(mul, WEIGHTS, self._signs(step.name, step.detail, visit)))
         if evidence >= visit.notes.get(self.name, 0.0):

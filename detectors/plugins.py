@@ -64,7 +64,7 @@ class Plugin:
     peaks: list[float] = field(default_factory=list)
 
     def bind(self, name: str, make: Callable[[], Any]) -> None:
-        # orjson leaves out attributes that start with an underscore.
+        # Only declared fields are checkpointed.
         self._name, self._note, self._make, self._model = name, f"plugin {name}", make, Model(make)
         self._ranked = sorted(self.peaks)
         for x in self.inputs:

@@ -50,11 +50,11 @@ class Chains(State):
     unchained: int = 0
     fault: Literal["edited", "forged"] | None = None
 
-    def add(self, record: Chained, raw: Json | bytes) -> bool:
+    def add(self, record: Chained, item: Json | bytes) -> bool:
         """Check a record that has a producer. False if it is a repeat."""
         chain = self.by_producer.get(record.producer or "") or self._open(record.producer or "")
         seq, seen, hashed = record.chain_seq, chain.seen, (record.hash or "?")[:_KEPT_CHARS]
-        if not ((type(raw) is bytes and hashing.is_as_written(raw, record.hash)) or hashing.is_intact(parsed(raw))):
+        if not ((type(item) is bytes and hashing.is_as_written(item, record.hash)) or hashing.is_intact(parsed(item))):
             self._edited()
         if seq > chain.top:
             chain.top = seq

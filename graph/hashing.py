@@ -15,7 +15,7 @@ from straywatch.streams.fields import VALUE_FIELDS, Json
 GENESIS = "0"
 """The `previousHash` of a chain's first record."""
 
-_HASH_MEMBER_BYTES = len(',"hash":""}') + 64
+_TAIL_BYTES = len(',"hash":""}') + 64
 
 SIGNING_CONTEXT = b"straywatch seal 1\0"
 
@@ -47,8 +47,11 @@ def is_intact(record: Json) -> bool:
 
 
 def is_as_written(text: bytes, hashed: str | None) -> bool:
-    """Whether these are the very bytes that were hashed, with the hash added last, as the SDK sends them."""
-    return sha256(text[:-_HASH_MEMBER_BYTES] + b"}").hexdigest() == hashed
+    """Whether these are the very bytes that were hashed, with the hash added last, as the SDK sends a record.
+
+    That shows that nothing was edited, at half the cost of `is_intact`, but not that the sender sorted the keys.
+    """
+    return sha256(text[:-_TAIL_BYTES] + b"}").hexdigest() == hashed and b"valuesHash" not in text
 
 
 @lru_cache(maxsize=1024)

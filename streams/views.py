@@ -1,13 +1,14 @@
 """A quick way for the session stage to read records, several times cheaper than building their pydantic models.
 
 A view is a msgspec struct with the models' attributes. Its rules are derived from theirs, less every coercion, so it
-accepts only what its model would accept unchanged. The rest goes to the model, which converts it or says what is wrong.
+accepts only fields that its model would take as they are. The rest goes to the model, which converts it or says what is wrong.
 """
 
 from collections.abc import Iterable, Sequence
 from sys import float_info
 from typing import Annotated, Any, Literal, NotRequired, TypedDict, cast
 
+import orjson
 from msgspec import NODEFAULT, DecodeError, Meta, Raw, convert, defstruct, field, json
 
 from straywatch.streams import codec
@@ -18,7 +19,7 @@ _MODELS: tuple[type[Record], ...] = (TraceEvent, Diagnostic, SessionStarted, Cha
 _ALWAYS = ("session_id", "agent_id", "timestamp")
 _TELLING = ("action_type", "type")
 _LIMITS = ("ge", "gt", "le", "lt", "min_length", "max_length")
-_UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError)
+_UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError, orjson.JSONEncodeError)
 
 
 def _type(schema: Any) -> Any:
@@ -100,6 +101,8 @@ def read(item: Any) -> tuple[type[Record], Any]:
             view = _decode(item)
             if not item.isascii():
                 item.decode()  # msgspec does not check the text of fields that it skips.
+            if view.input is not None or view.output is not None or view.goal is not None:
+                orjson.dumps((view.input, view.output, view.goal))  # It keeps integers that are too large for orjson.
     except _UNREADABLE:
         pass
     else:

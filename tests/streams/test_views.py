@@ -1,6 +1,7 @@
 """A view may be quicker than its model, and nothing else."""
 
 from functools import cache
+from hashlib import sha256
 from itertools import islice
 
 import msgspec
@@ -96,6 +97,18 @@ def test_what_orjson_refuses_is_refused(rest):
     for value in (EVENT + rest, b"[%b]" % (EVENT + rest)):
         with pytest.raises(codec.BadRecord):
             [views.read(item) for item in views.split(value, MAX_RECORD_BYTES)]
+
+
+@pytest.mark.parametrize("name", [b"input", b"output"])
+def test_an_integer_past_64_bits_reads_as_it_does_from_a_file(name):
+    text = EVENT + b',"%b":[%d]}' % (name, 2**70 + 1)
+    assert getattr(views.read(text)[1], name.decode()) == orjson.loads(text)[name.decode()] == [2.0**70]
+
+
+def test_values_are_never_taken_on_trust_as_written():
+    covered = EVENT + b',"input":"edited","valuesHash":"00"}'
+    hashed = sha256(covered).hexdigest()
+    assert not hashing.is_as_written(b'%b,"hash":"%b"}' % (covered[:-1], hashed.encode()), hashed)
 
 
 def test_half_an_emoji_is_mended():
