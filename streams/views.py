@@ -1,7 +1,7 @@
 """A quick way for the session stage to read records, several times cheaper than building their pydantic models.
 
 A view is a msgspec struct with the models' attributes. Its rules are derived from theirs, less every coercion, so it
-accepts only fields that its model would take as they are. The rest goes to the model, which converts it or says what is wrong.
+accepts only fields that its model would take as they are. The rest goes to the model, to be converted or refused.
 """
 
 from collections.abc import Iterable, Sequence
