@@ -1,10 +1,7 @@
 """What an agent does, given the words of its goal."""
 
-from collections import Counter
 from collections.abc import Iterable
-from itertools import repeat
 from math import log
-from operator import mul, truediv
 
 from straywatch.graph.bounds import prune
 from straywatch.graph.state import State
@@ -17,7 +14,6 @@ MAX_WORDS_PER_HABIT = 512
 _FADE_AT_SESSIONS = 4000
 _RAREST = 1 / 150
 _LOG_RAREST = log(_RAREST)
-_ZEROS = repeat(0.0)
 
 
 class Habit(State):
@@ -41,12 +37,9 @@ class Habits(State):
         """What one earlier session with each telling word counts for. The rarest say most about what to expect."""
         counts, sessions = self.words, self.sessions + 1
         telling = sorted(filter(counts.__contains__, goal), key=counts.__getitem__)[:TELLING_WORDS]
-        weights, total = {}, 0.0
-        for word in telling:
-            rarity = log(sessions / (count := counts[word]))
-            total += (rarity := rarity * rarity)
-            weights[word] = rarity / (count + 1.0)
-        return dict(zip(weights, map(truediv, weights.values(), repeat(total)), strict=True))
+        rarities = [log(sessions / counts[word]) ** 2 for word in telling]
+        total = sum(rarities)
+        return {word: rarity / total / (counts[word] + 1) for word, rarity in zip(telling, rarities, strict=True)}
 
     def count(self, key: str) -> float:
         return habit.sessions if (habit := self.habits.get(key)) else 0.0
@@ -56,8 +49,9 @@ class Habits(State):
         habit = self.habits.get(key) or _UNKNOWN
         chance = prior = (habit.sessions + 0.5) / (self.sessions + 1)
         if weights:
-            together = map(habit.with_word.get, weights, _ZEROS)
-            chance = sum(map(mul, weights.values(), together)) + prior * sum(weights.values())
+            chance, together = 0.0, habit.with_word
+            for word, weight in weights.items():
+                chance += weight * (together.get(word, 0.0) + prior)
         return 0.0 if chance >= 1 else log(chance) / _LOG_RAREST if chance > _RAREST else 1.0
 
     def learn(self, goal: list[str], keys: Iterable[str], weight: float) -> None:
@@ -77,9 +71,7 @@ class Habits(State):
 
 
 def _add(counts: dict[str, float], words: list[str], weight: float, limit: int) -> None:
-    if weight == 1.0:
-        Counter.update(counts, words)  # type: ignore[call-overload]  # It counts in C, into any dictionary.
-    else:
-        counts |= {word: counts.get(word, 0.0) + weight for word in words}
+    for word in words:
+        counts[word] = counts.get(word, 0.0) + weight
     if len(counts) > limit:
         prune(counts, limit, float)

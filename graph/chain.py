@@ -54,7 +54,8 @@ class Chains(State):
         """Check a record that has a producer. False if it is a repeat."""
         chain = self.by_producer.get(record.producer or "") or self._open(record.producer or "")
         seq, seen, hashed = record.chain_seq, chain.seen, (record.hash or "?")[:_KEPT_CHARS]
-        if not ((type(item) is bytes and hashing.is_as_written(item, record.hash)) or hashing.is_intact(parsed(item))):
+        as_written = type(item) is bytes and record.values_hash is None and hashing.is_as_written(item, record.hash)
+        if not (as_written or hashing.is_intact(parsed(item))):
             self._edited()
         if seq > chain.top:
             chain.top = seq

@@ -47,11 +47,12 @@ def is_intact(record: Json) -> bool:
 
 
 def is_as_written(text: bytes, hashed: str | None) -> bool:
-    """Whether these are the very bytes that were hashed, with the hash added last, as the SDK sends a record.
+    """Whether these are the very bytes that were hashed, with the hash added last, as the SDK sends them.
 
     That shows that nothing was edited, at half the cost of `is_intact`, but not that the sender sorted the keys.
+    It is no test for a record with a `valuesHash`.
     """
-    return sha256(text[:-_TAIL_BYTES] + b"}").hexdigest() == hashed and b"valuesHash" not in text
+    return sha256(text[:-_TAIL_BYTES] + b"}").hexdigest() == hashed
 
 
 @lru_cache(maxsize=1024)

@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import lru_cache
+from itertools import chain
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
@@ -80,10 +81,7 @@ async def stop(client: Any) -> None:
             await (client.stop() if hasattr(client, "stop") else client.close())
     except (KafkaError, TimeoutError, asyncio.CancelledError) as error:
         if isinstance(client, AIOKafkaProducer):
-            # Left running, its sender would deliver old records whenever the broker came back.
-            if sender := client._sender.sender_task:
-                sender.cancel()
-            client._message_accumulator.fail_all(KafkaError("the producer has been closed"))
+            _abandon(client)
             await client.client.close()
         else:
             if fetcher := getattr(client, "_fetcher", None):
@@ -92,6 +90,25 @@ async def stop(client: Any) -> None:
         # A consumer cancels its own tasks, and lets the error out if one of them had yet to start.
         if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
             raise
+
+
+def _abandon(producer: AIOKafkaProducer) -> None:
+    """Left running, its sender would deliver old records whenever the broker came back."""
+    if sender := producer._sender.sender_task:
+        sender.remove_done_callback(producer._sender._fail_all)  # It raises unless a transaction is under way.
+        sender.add_done_callback(_dismiss)
+        sender.cancel()
+    waiting = producer._message_accumulator
+    waiting.fail_all(KafkaError("the producer has been closed"))
+    for batch in chain(waiting._pending_batches, *waiting._batches.values()):
+        _dismiss(batch.future)
+        _dismiss(batch._drain_waiter)
+
+
+def _dismiss(done: asyncio.Future[Any]) -> None:
+    """Whoever waited for it may have given up, and asyncio would log the error that nobody read."""
+    if not done.cancelled():
+        done.exception()
 
 
 @asynccontextmanager

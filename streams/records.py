@@ -61,6 +61,7 @@ class Chained(Model):
     chain_seq: Count = 0
     previous_hash: Name | None = None
     hash: Name | None = None
+    values_hash: Name | None = Field(None, description="Binds the values, which `hash` then leaves out.")
     signer: Name | None = Field(None, description="On a chain's first record: the id of the key that will seal it.")
     dropped: Count = Field(0, description="How many earlier records of this chain the sender had to drop.")
 

@@ -1,6 +1,7 @@
 """Fails if a private part of Faust or aiokafka that agents/driver.py or streams/kafka.py relies on has moved."""
 
 import asyncio
+import gc
 import inspect
 
 import pytest
@@ -115,6 +116,23 @@ def test_clients_that_will_not_stop_are_torn_down(cluster, monkeypatch):
         assert producer.client._sync_task is None and reader._client._sync_task is None
 
     asyncio.run(run())
+
+
+def test_a_batch_that_nobody_waits_for_any_more_is_dropped_quietly(cluster, monkeypatch, caplog):
+    monkeypatch.setattr(kafka, "_STOP_TIMEOUT_S", 0.05)
+
+    async def run():
+        producer = await kafka.start(kafka.new_producer(cluster), cluster)
+        await producer.partitions_for(cluster.name(Topic.TRACES))
+        producer.stop = asyncio.Event().wait
+        producer._sender.sender_task.cancel()
+        (batch := producer.create_batch()).append(key=None, value=b"unsent", timestamp=None)
+        (await producer.send_batch(batch, cluster.name(Topic.TRACES), partition=0)).cancel()
+        await kafka.stop(producer)
+
+    asyncio.run(run())
+    gc.collect()
+    assert [record.message for record in caplog.records if record.name == "asyncio"] == []
 
 
 def test_a_reader_can_be_closed_at_once_and_leaves_no_task(cluster):

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from straywatch.graph import hashing
+from straywatch.graph.chain import Chains
 from straywatch.simulator.faults import FAULTS
 from straywatch.simulator.fleet import Fleet
 from straywatch.streams import codec, views
@@ -106,9 +107,10 @@ def test_an_integer_past_64_bits_reads_as_it_does_from_a_file(name):
 
 
 def test_values_are_never_taken_on_trust_as_written():
-    covered = EVENT + b',"input":"edited","valuesHash":"00"}'
-    hashed = sha256(covered).hexdigest()
-    assert not hashing.is_as_written(b'%b,"hash":"%b"}' % (covered[:-1], hashed.encode()), hashed)
+    covered = EVENT + b',"producer":"p","input":"edited","valuesHash":"00"}'
+    text, chains = b'%b,"hash":"%b"}' % (covered[:-1], sha256(covered).hexdigest().encode()), Chains()
+    chains.add(views.read(text)[1], text)
+    assert chains.fault == "edited"
 
 
 def test_half_an_emoji_is_mended():
