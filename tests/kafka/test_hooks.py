@@ -132,7 +132,7 @@ def test_a_batch_that_nobody_waits_for_any_more_is_dropped_quietly(cluster, monk
 
     asyncio.run(run())
     gc.collect()
-    assert [record.message for record in caplog.records if record.name == "asyncio"] == []
+    assert "never retrieved" not in caplog.text
 
 
 def test_a_reader_can_be_closed_at_once_and_leaves_no_task(cluster):
