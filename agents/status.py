@@ -41,7 +41,7 @@ class AgentStatus(Model):
 
 
 class Status(Model):
-    """All of it is as of the last checkpoints, which trail a busy worker by a few seconds."""
+    """All of it is as of the last checkpoints, which trail a busy worker by 4 to 20 seconds."""
 
     workers: list[str]
     partitions: list[PartitionStatus]

@@ -11,6 +11,7 @@ from aiokafka import TopicPartition
 from straywatch.agents.checkpoint import LOST, CheckpointLog, Standing
 from straywatch.agents.driver import Progress
 from straywatch.agents.outbox import Outbox
+from straywatch.agents.pacing import Pacing
 from straywatch.agents.partition import Fetched, Partition
 from straywatch.agents.stage import Context
 from straywatch.agents.stages import StageType
@@ -55,6 +56,11 @@ class Held:
     partition: Partition
     log: CheckpointLog
     inputs: dict[Topic, Input]
+    pacing: Pacing = field(default_factory=Pacing)
+
+    @property
+    def is_due(self) -> bool:
+        return self.pacing.is_due(self.partition.stage.totals.total(), wall_ms())
 
     @property
     def has_moved(self) -> bool:
@@ -147,11 +153,12 @@ class Tenure:
         await self.outbox.deliver(results=True)
 
     async def checkpoint(self, *, hurried: bool = False) -> None:
-        """Save every partition that has moved. Input keeps flowing, except while rows are being written out.
+        """Save the partitions that are due; in a hurry, all that have moved.
 
+        Input keeps flowing, except while rows are being written out.
         Snapshots fall due together and take long, so a round makes one at most, and none in a hurry.
         """
-        due = [held for held in self.held.values() if held.has_moved]
+        due = [held for held in self.held.values() if held.has_moved and (hurried or held.is_due)]
         wanting = [held for held in due if held.log.wants_snapshot and not hurried]
         chosen = max(wanting, key=lambda held: held.log.manifest.delta_bytes, default=None)
         async with asyncio.TaskGroup() as tasks:
@@ -162,6 +169,8 @@ class Tenure:
         partition = held.partition
         rows = partition.stage.save(whole=whole)
         standing = Standing(positions=partition.positions, clock_ms=partition.clock_ms, totals=partition.stage.totals)
+        delta_bytes = held.pacing.delta_bytes if whole else sum(len(row.value or b"") for row in rows)
+        held.pacing.saved(delta_bytes, partition.stage.totals.total(), wall_ms())
         await self.outbox.deliver(results=True)  # Outputs are durable before the state that made them.
         await held.log.write(rows, standing, whole=whole)
 

@@ -11,6 +11,7 @@ import river.drift  # noqa: F401 (Detectors import it on first need, which would
 from aiokafka.errors import KafkaError
 from faust.types import TP, StreamT
 
+from straywatch.agents import pacing
 from straywatch.agents.config import Config
 from straywatch.agents.driver import App
 from straywatch.agents.stage import Context
@@ -23,7 +24,7 @@ from straywatch.streams.control_log import follow_decisions
 logger = logging.getLogger(__name__)
 
 TICK_S = 0.5
-CHECKPOINT_EVERY_S = 4.0
+CHECKPOINT_EVERY_S = pacing.EVERY_MS / 1000
 _RETRY_AFTER_S = 2.0  # Long enough for a fenced worker to hear of the rebalance, so that it does not fence back.
 _KAFKA_TIMEOUT_S = 60.0
 _HAND_OVER_TIMEOUT_S = 6.0

@@ -10,13 +10,15 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import count, islice
 from random import Random
 
+import orjson
 import river.drift  # noqa: F401 (A worker loads it before it starts.)
 
 from straywatch.agents.checkpoint import encode_rows
+from straywatch.agents.pacing import EVERY_MS, Pacing
 from straywatch.agents.pipeline import Pipeline
 
-BASE = {"events": 100_000, "agents": 20, "tools": 20, "open_sessions": 1000, "session_length": 20}
-BATCH, CHECKPOINT_EVERY = 1000, 100_000
+BASE = {"events": 500_000, "agents": 20, "tools": 20, "open_sessions": 1000, "session_length": 20}
+WARM_UP, BATCH, PER_MS = 500_000, 1000, 25
 
 
 def session(number, random, agents, tools, session_length):
@@ -41,16 +43,17 @@ def records(open_sessions, **shape):
 
 
 def measure(shape):
-    """Microseconds for an event and peak megabytes, after a warm-up."""
+    """Microseconds for an event and peak megabytes, once every baseline has settled."""
     gc.set_threshold(50_000, 20, 100)
     events, pipeline, spent_s = shape.pop("events"), Pipeline(), 0.0
-    source, warm_up = records(**shape), BASE["events"]
-    for done in range(BATCH, warm_up + events + 1, BATCH):
-        batch, began_s = list(islice(source, BATCH)), time.process_time()
-        pipeline.feed(batch, done // 25)
-        for stage in pipeline.stages.values() if not done % CHECKPOINT_EVERY else ():
-            encode_rows(stage.save())
-        spent_s += (time.process_time() - began_s) * (done > warm_up)
+    source, paced = records(**shape), [(stage, Pacing()) for stage in pipeline.stages.values()]
+    for done in range(BATCH, WARM_UP + events + 1, BATCH):
+        batch, began_s, now_ms = list(map(orjson.dumps, islice(source, BATCH))), time.process_time(), done // PER_MS
+        pipeline.feed(batch, now_ms)
+        for stage, pacing in paced if not now_ms % EVERY_MS else ():
+            if pacing.is_due(stage.totals.total(), now_ms):
+                pacing.saved(len(encode_rows(stage.save())), stage.totals.total(), now_ms)
+        spent_s += (time.process_time() - began_s) * (done > WARM_UP)
     return 1e6 * spent_s / events, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any, get_args
 
@@ -26,6 +27,7 @@ MAX_VERSIONS = 4
 
 _HABIT_SESSIONS = 3
 _MAX_HABITS = 256
+_shared = lru_cache(maxsize=16_384)(str)  # One copy of each goal word, where every habit would keep its own.
 
 
 class Tally(State):
@@ -86,6 +88,7 @@ class Baseline:
         return self.habits.get(pattern, 0) > _HABIT_SESSIONS
 
     def begin(self, visit: Visit, goal: list[str], digest_key_id: str | None) -> None:
+        goal = list(map(_shared, goal))
         visit.started, visit.goal, visit.goal_weights = True, goal, self.hijack.habits.weigh(goal)
         visit.goal_is_new = not all(map(self.hijack.habits.words.__contains__, goal))
         if digest_key_id and digest_key_id not in self.digest_key_ids:

@@ -72,6 +72,6 @@ class Habits(State):
 
 def _add(counts: dict[str, float], words: list[str], weight: float, limit: int) -> None:
     for word in words:
-        counts[word] = counts.get(word, 0.0) + weight
+        counts[word] = counts.get(word, 0) + weight  # Small whole numbers take no memory.
     if len(counts) > limit:
         prune(counts, limit, float)

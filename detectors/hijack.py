@@ -117,7 +117,7 @@ class Hijack(State):
                 keys[step.name] = None
                 for lifted in step.detail["lifted"] if step.detail else ():
                     keys[_edge(step.name, lifted)] = None
-        self.habits.learn(visit.goal, keys, _SUSPECT_WEIGHT if self.name in visit.flagged else 1.0)
+        self.habits.learn(visit.goal, keys, _SUSPECT_WEIGHT if self.name in visit.flagged else 1)
         self.peaks.append(round(peak, 3))
         self.since_fit += 1
         if self.since_fit * 5 >= len(self.peaks):

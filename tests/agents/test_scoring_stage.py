@@ -6,6 +6,7 @@ from straywatch.agents.config import ConfigError, load_config
 from straywatch.agents.scoring_stage import ScoringStage
 from straywatch.agents.stage import Context, Items, Outputs
 from straywatch.streams import batches
+from straywatch.streams.results import AgentSnapshot
 from straywatch.streams.steps import REPEATABLE, Step
 from straywatch.streams.topics import Topic
 from support.driving import Drive, call, detectors
@@ -79,3 +80,18 @@ def test_a_bad_configuration_names_the_file_and_the_cause(tmp_path, text, cause)
 def test_a_configuration_saved_on_windows_reads_the_same(tmp_path):
     (path := tmp_path / "straywatch.toml").write_bytes(b"\xef\xbb\xbfthreshold = 0.8\r\n\r\n[shards]\r\nbusy = 4\r\n")
     assert (load_config(path).threshold, load_config(path).shards) == (0.8, {"busy": 4})
+
+
+def test_a_large_graph_is_published_less_often_and_never_left_stale():
+    stage, published = ScoringStage(Context()), {"small": [], "large": []}
+    for turn in range(1, 37):
+        tools = {"small": ["search"], "large": [f"tool-{n}" for n in range(3000)]} if turn <= 13 else {}
+        steps = [
+            Step(source, turn, item, 1, "tool", "s", agent, name=name)
+            for source, (agent, names) in enumerate(tools.items())
+            for item, name in enumerate(names)
+        ]
+        for result in apply(stage, steps, turn * 5000).results:
+            if type(result) is AgentSnapshot:
+                published[result.agent_id].append(turn)
+    assert published == {"small": list(range(1, 14)), "large": [12, 24]}
