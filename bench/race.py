@@ -36,7 +36,7 @@ HERE = Path(__file__).parent
 RIVALS = {
     "bytewax": ["bytewax[kafka]==0.21.1"],
     "quix": ["quixstreams==3.28.1"],
-    "faust": ["faust-streaming==0.15.3", "aiokafka==0.14.0", "packaging"],
+    "faust": ["faust-streaming==0.15.3", "aiokafka[zstd]==0.14.0", "packaging"],
 }
 LAST_CHECKPOINT_S = 6
 
@@ -119,7 +119,8 @@ def run(name, broker, records):
                     if asyncio.run(counted(cluster)) == expected if name == "straywatch" else "done" in printed:
                         finished_at = time.monotonic()
         finally:
-            worker.kill()
+            if worker.poll() is None:
+                worker.kill()
     return cpu_s, peak
 
 
