@@ -59,10 +59,6 @@ class Held:
     pacing: Pacing = field(default_factory=Pacing)
 
     @property
-    def is_due(self) -> bool:
-        return self.pacing.is_due(self.partition.stage.totals.total(), wall_ms())
-
-    @property
     def has_moved(self) -> bool:
         partition, last = self.partition, self.log.manifest
         # Clock steps move the positions of an idle worker too, and are not worth a transaction each.
@@ -130,6 +126,7 @@ class Tenure:
         if self.held.get(slot) is held:
             held.partition.apply(topic, batch, wall_ms(), self.outbox.out)
             held.partition.advance(self.outbox.out)
+            held.pacing.see(held.partition.stage.totals.total(), wall_ms())
         if self.outbox.full:
             await self.outbox.deliver()
 
@@ -158,7 +155,7 @@ class Tenure:
         Input keeps flowing, except while rows are being written out.
         Snapshots fall due together and take long, so a round makes one at most, and none in a hurry.
         """
-        due = [held for held in self.held.values() if held.has_moved and (hurried or held.is_due)]
+        due = [held for held in self.held.values() if held.has_moved and (hurried or held.pacing.is_due(wall_ms()))]
         wanting = [held for held in due if held.log.wants_snapshot and not hurried]
         chosen = max(wanting, key=lambda held: held.log.manifest.delta_bytes, default=None)
         async with asyncio.TaskGroup() as tasks:
@@ -170,7 +167,7 @@ class Tenure:
         rows = partition.stage.save(whole=whole)
         standing = Standing(positions=partition.positions, clock_ms=partition.clock_ms, totals=partition.stage.totals)
         delta_bytes = held.pacing.delta_bytes if whole else sum(len(row.value or b"") for row in rows)
-        held.pacing.saved(delta_bytes, partition.stage.totals.total(), wall_ms())
+        held.pacing.saved(delta_bytes, wall_ms())
         await self.outbox.deliver(results=True)  # Outputs are durable before the state that made them.
         await held.log.write(rows, standing, whole=whole)
 

@@ -51,8 +51,9 @@ def measure(shape):
         batch, began_s, now_ms = list(map(orjson.dumps, islice(source, BATCH))), time.process_time(), done // PER_MS
         pipeline.feed(batch, now_ms)
         for stage, pacing in paced if not now_ms % EVERY_MS else ():
-            if pacing.is_due(stage.totals.total(), now_ms):
-                pacing.saved(len(encode_rows(stage.save())), stage.totals.total(), now_ms)
+            pacing.see(stage.totals.total(), now_ms)
+            if pacing.is_due(now_ms):
+                pacing.saved(len(encode_rows(stage.save())), now_ms)
         spent_s += (time.process_time() - began_s) * (done > WARM_UP)
     return 1e6 * spent_s / events, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 

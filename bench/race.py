@@ -115,7 +115,7 @@ def run(name, broker, records):
                 before_s, cpu_s = cpu_s, sum(worker.cpu_times()[:2])
                 peak = max(peak, worker.memory_info().rss)
                 if not finished_at and cpu_s - before_s < 0.2:
-                    printed = Path(out.name).read_text().splitlines()
+                    printed = Path(out.name).read_text().split()
                     if asyncio.run(counted(cluster)) == expected if name == "straywatch" else "done" in printed:
                         finished_at = time.monotonic()
         finally:

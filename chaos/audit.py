@@ -12,6 +12,8 @@ from typing import Any
 
 import orjson
 from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
 
 from straywatch.agents.checkpoint import read_manifest
 from straywatch.agents.stages import STAGES
@@ -110,6 +112,15 @@ async def end_offsets(cluster: Cluster, *topics: Topic) -> dict[TopicPartition, 
         return await reader.end_offsets(await kafka.partitions_of(reader, cluster, topics))
 
 
+async def _committed(admin: AIOKafkaAdminClient, cluster: Cluster, tp: TopicPartition) -> int:
+    try:
+        return (await admin.list_consumer_group_offsets(cluster.group, partitions=[tp]))[tp].offset
+    except KafkaError as error:
+        if not error.retriable:  # A new broker has no coordinator at first.
+            raise
+        return -1
+
+
 async def checkpointed(cluster: Cluster, ends: dict[TopicPartition, int], patience_s: float) -> None:
     """Wait until the checkpoints, and the group's offsets with them, have reached these offsets."""
     stages = {cluster.name(topic): (stage, topic) for stage in STAGES for topic in stage.inputs}
@@ -123,7 +134,7 @@ async def checkpointed(cluster: Cluster, ends: dict[TopicPartition, int], patien
             stage, topic = stages[tp.topic]
             log = TopicPartition(cluster.name(stage.checkpoints), tp.partition)
             while end and not (
-                (await admin.list_consumer_group_offsets(cluster.group, partitions=[tp]))[tp].offset >= end
+                await _committed(admin, cluster, tp) >= end
                 and (await read_manifest(reader, log))[0].positions.get(topic, 0) >= end
             ):
                 await asyncio.sleep(0.5)

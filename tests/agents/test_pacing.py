@@ -6,8 +6,9 @@ from straywatch.agents.pacing import EVERY_MS, LONGEST_MS, Pacing
 def saves_at(delta_bytes, events_a_round):
     pacing, times = Pacing(), []
     for number in range(1, 12):
-        if pacing.is_due(events := number * events_a_round, now_ms := number * EVERY_MS):
-            pacing.saved(delta_bytes, events, now_ms)
+        pacing.see(number * events_a_round, now_ms := number * EVERY_MS)
+        if pacing.is_due(now_ms):
+            pacing.saved(delta_bytes, now_ms)
             times.append(now_ms)
     return times
 
@@ -23,3 +24,12 @@ def saves_at(delta_bytes, events_a_round):
 )
 def test_a_large_delta_waits_for_enough_events_but_not_for_long(delta_bytes, events_a_round, gap_ms):
     assert saves_at(delta_bytes, events_a_round) == list(range(EVERY_MS, 12 * EVERY_MS, gap_ms))
+
+
+def test_it_waits_no_longer_once_the_events_have_stopped():
+    pacing = Pacing()
+    pacing.saved(20_000_000, 0)
+    pacing.see(10, 3000)
+    assert not pacing.is_due(3100)
+    pacing.see(10, 3900)
+    assert pacing.is_due(EVERY_MS)
