@@ -27,19 +27,15 @@ _MAX_UNDELIVERED_LETTERS = 100  # Each can hold 128 KiB.
 def route_steps(steps: list[Step], partitions: int, shards: Mapping[str, int]) -> dict[int, list[Step]]:
     """Each step goes to its agent's partition, and a clock to all. An agent's shards are neighbouring partitions."""
     routed: dict[int, list[Step]] = defaultdict(list)
-    homes: dict[str, list[Step]] = {}
     for step in steps:
         if step.kind == "clock":
             for partition in range(partitions):
                 routed[partition].append(step)
-        elif home := homes.get(step.agent_id):
-            home.append(step)
-        elif count := shards.get(step.agent_id):
-            shard = crc32(step.session_id.encode()) % count
-            routed[(kafka.partition_for(step.agent_id, partitions) + shard) % partitions].append(step)
-        else:
-            home = homes[step.agent_id] = routed[kafka.partition_for(step.agent_id, partitions)]
-            home.append(step)
+            continue
+        partition = kafka.partition_for(step.agent_id, partitions)
+        if shards and (count := shards.get(step.agent_id)):
+            partition = (partition + crc32(step.session_id.encode()) % count) % partitions
+        routed[partition].append(step)
     return routed
 
 

@@ -27,7 +27,10 @@ class _Total(State):
     usual: Moments = field(default_factory=Moments)
     calibration: Calibration = field(default_factory=Calibration)
 
-    def score(self, step: Step, visit: Visit, amount: float = 1.0) -> float:
+    def score(self, step: Step, visit: Visit) -> float:
+        return self._add(1.0, visit)
+
+    def _add(self, amount: float, visit: Visit) -> float:
         totals, name = visit.totals, self.name
         total = totals[name] = totals.get(name, 0.0) + amount
         if total > self.negligible and (high := self._deviations(total)) > 1.0:
@@ -57,9 +60,9 @@ class TokenBurn(_Total):
     name, unit, negligible = "burn", "tokens", 1000.0
     kinds: ClassVar[frozenset[Kind]] = frozenset({"model", "tool"})
 
-    def score(self, step: Step, visit: Visit, amount: float = 1.0) -> float:
+    def score(self, step: Step, visit: Visit) -> float:
         tokens = step.input_tokens + step.output_tokens
-        return _Total.score(self, step, visit, tokens) if tokens else 0.0
+        return self._add(tokens, visit) if tokens else 0.0
 
 
 class Length(_Total):
